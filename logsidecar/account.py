@@ -1,0 +1,75 @@
+"""Where every byte went. Sizes are of the original text unless they say otherwise."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(slots=True)
+class Totals:
+    """Counts since the state was created.
+
+    written = still live + still archived + expired + dropped + lost
+    """
+
+    written_bytes: int = 0
+    archived_bytes: int = 0  # ever put into the archive
+    compressed_bytes: int = 0  # what that took
+    expired_bytes: int = 0  # gone from the volume after every sink had them
+    dropped_bytes: int = 0  # deleted by WHEN_FULL=drop-oldest before every sink had them
+    lost_bytes: int = 0  # deleted, truncated or damaged by others before every sink had them
+    collapses: int = 0
+    punches: int = 0
+    racy_cuts: int = 0
+    removed_files: int = 0
+    damaged_segments: int = 0
+    rotation_errors: int = 0
+
+
+@dataclass(slots=True)
+class SinkTotals:
+    """written = delivered + filtered + refused + dropped + skipped + what the sink still lacks"""
+
+    delivered_bytes: int = 0
+    delivered_records: int = 0
+    filtered_bytes: int = 0
+    filtered_records: int = 0
+    refused_bytes: int = 0  # set aside on disk
+    refused_records: int = 0
+    dropped_bytes: int = 0  # gone before this sink had them
+    skipped_bytes: int = 0  # from before the sink began, or while it was not configured
+    failures: int = 0  # attempts to send
+    last_error: str = ""
+    last_error_ns: int = 0
+    failing: bool = False
+
+
+@dataclass(slots=True)
+class SinkReport:
+    name: str
+    totals: SinkTotals
+    lag_bytes: int
+    lag_s: float  # age of the oldest byte that it lacks
+
+
+@dataclass(slots=True)
+class DiskUse:
+    """Allocated bytes."""
+
+    live: int = 0
+    archive: int = 0
+    state: int = 0
+
+    @property
+    def total(self) -> int:
+        return self.live + self.archive + self.state
+
+
+@dataclass(slots=True)
+class Report:
+    """A running sidecar at one moment."""
+
+    budget_bytes: int
+    totals: Totals = field(default_factory=Totals)
+    disk: DiskUse = field(default_factory=DiskUse)
+    live_files: int = 0
+    uncuttable_files: int = 0  # over their limit, and cannot be cut
+    sinks: list[SinkReport] = field(default_factory=list)

@@ -1,0 +1,1 @@
+"""Carries records from each sink's own cursor to its back end."""

@@ -1,0 +1,1 @@
+"""Turns the bytes of a stream into records. Nothing here does I/O."""

@@ -1,0 +1,77 @@
+"""What goes into decoding and what comes out."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from logsidecar.units import KIB
+
+# Given this many bytes, decoding always consumes some.
+CHUNK_BYTES = 256 * KIB
+# Bounds the memory that a chunk of very short lines takes.
+CHUNK_RECORDS = 4096
+
+# All that decoding remembers between chunks. It is JSON, small, and never changed in place.
+Context = Mapping[str, Any]
+
+
+class Source(NamedTuple):
+    stream: str
+    file: str  # relative to `root`; may hold surrogate escapes
+    root: str
+
+
+class Timing(NamedTuple):
+    """All that decoding knows of clocks, so that a replay gives the same records."""
+
+    now_ns: int
+    silent_s: float  # since the stream last grew; 0 if more bytes follow the chunk
+    held_s: float  # since decoding first left the chunk's first byte unconsumed
+    final: bool  # nothing follows the chunk: hold nothing back
+
+
+@dataclass(slots=True)
+class Records:
+    """Consecutive records of one stream, by column, because work per line is what costs."""
+
+    common: Mapping[str, Any]  # file, stream, labels and whatever else they all share
+    offsets: list[int]
+    messages: list[str]
+    times: list[str]  # RFC 3339
+    levels: list[str | None]
+    extras: dict[int, dict[str, Any]] = field(default_factory=dict)  # by index; wins over `common`
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    def slice(self, start: int, stop: int) -> "Records":
+        return Records(
+            self.common,
+            self.offsets[start:stop],
+            self.messages[start:stop],
+            self.times[start:stop],
+            self.levels[start:stop],
+            {i - start: extra for i, extra in self.extras.items() if start <= i < stop},
+        )
+
+    def rows(self) -> Iterator[dict[str, Any]]:
+        """Each record as users see it. Too slow for a sink's main path."""
+        for index, level in enumerate(self.levels):
+            yield {
+                "time": self.times[index],
+                **({"level": level} if level else {}),
+                "message": self.messages[index],
+                "offset": self.offsets[index],
+                **self.common,
+                **self.extras.get(index, {}),
+            }
+
+
+@dataclass(slots=True)
+class Decoded:
+    records: Sequence[Records]
+    end: int  # where the next chunk starts; what lies after it is offered again
+    context: Context
+    wake_after_s: float | None = None  # decode again this soon, even without new bytes
+    filtered_records: int = 0
+    filtered_bytes: int = 0

@@ -1,0 +1,1 @@
+"""Moves the old part of each stream into the archive, and keeps the disk within budget."""

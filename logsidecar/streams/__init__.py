@@ -1,0 +1,1 @@
+"""Streams: every byte ever written to a file, addressed by an offset that never resets."""

@@ -1,0 +1,98 @@
+"""Runs logsidecar as users do: a process, configured by variables."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+REPOSITORY = Path(__file__).parents[2]
+LOGSIDECAR = (sys.executable, "-m", "logsidecar")
+
+
+def wait_for(condition, what="a condition", timeout=60):
+    deadline = time.monotonic() + timeout
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.02)
+    return result
+
+
+def environment(env=None, **settings):
+    """`rotate_bytes="1MiB"` becomes LOGSIDECAR_ROTATE_BYTES. Nothing inherited names a server."""
+    outside = ("LOGSIDECAR_", "OTEL_", "AWS_", "AZURE_", "GOOGLE_")
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(outside) and not name.upper().endswith("_PROXY")
+    }
+    chosen = {f"LOGSIDECAR_{name.upper()}": str(value) for name, value in settings.items()}
+    return inherited | {"PYTHONPATH": str(REPOSITORY)} | chosen | (env or {})
+
+
+def cli(*args, env=None, cwd=None, text=True, **settings):
+    return subprocess.run(
+        [*LOGSIDECAR, *map(str, args)],
+        env=environment(env, **settings),
+        cwd=cwd,
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=text,
+        timeout=240,
+    )
+
+
+def read_ndjson(path):
+    """The whole lines of a file that may be absent or still growing."""
+    data = path.read_bytes() if path.exists() else b""
+    return [json.loads(line) for line in data.split(b"\n")[:-1]]
+
+
+class Sidecar:
+    def __init__(self, command, env, output):
+        self.stdout_path = output.with_suffix(".stdout")
+        self.stderr_path = output.with_suffix(".stderr")
+        with self.stdout_path.open("wb") as stdout, self.stderr_path.open("wb") as stderr:
+            self.process = subprocess.Popen(
+                command, env=env, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
+            )
+
+    @property
+    def stderr(self):
+        return self.stderr_path.read_text(errors="replace")
+
+    def wait_until_said(self, text):
+        wait_for(lambda: self.process.poll() is not None or text in self.stderr, repr(text))
+        assert text in self.stderr, self.stderr
+        return self
+
+    def ready(self):
+        """Waits until it has found the files that are there."""
+        return self.wait_until_said("watching")
+
+    def stop(self, signal_number=signal.SIGTERM):
+        self.process.send_signal(signal_number)
+        return self.process.wait(timeout=120)
+
+    def kill(self):
+        return self.stop(signal.SIGKILL)
+
+
+class Sidecars:
+    def __init__(self, scratch):
+        self._scratch = scratch
+        self._started = []
+
+    def start(self, *args, env=None, program=LOGSIDECAR, **settings):
+        """Starts `logsidecar run ARGS`."""
+        command = [*program, "run", *map(str, args)]
+        output = self._scratch / f"sidecar-{len(self._started)}"
+        self._started.append(Sidecar(command, environment(env, **settings), output))
+        return self._started[-1]
+
+    def kill_all(self):
+        for sidecar in self._started:
+            sidecar.kill()
+            print(sidecar.stderr)  # pytest shows it when the test fails
