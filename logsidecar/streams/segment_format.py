@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, fields
 from typing import IO, Any
 
-from isal import igzip, isal_zlib
+from isal import isal_zlib
+from isal.igzip_lib import IsalError
 
 from logsidecar.streams.model import Mark
 from logsidecar.units import KIB, MIB
@@ -30,6 +31,7 @@ _ZSTD_SKIPPABLE = struct.pack("<I", 0x184D2A5C)
 # A gzip member with a comment and no content.
 _GZIP_COMMENT = b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"
 _GZIP_NO_CONTENT = b"\0\x03\0" + bytes(8)
+_GZIP_WBITS = 31
 _MAX_HEADER_BYTES = 64 * MIB
 _ZSTD_OPTIONS: dict[int, int] = {
     zstd.CompressionParameter.compression_level: 1,
@@ -115,7 +117,7 @@ class SegmentBuilder:
         if self._compression == "zstd":
             self._frames.append(self._zstd.compress(data, zstd.ZstdCompressor.FLUSH_FRAME))
         else:
-            self._frames.append(igzip.compress(data, 2, mtime=0))
+            self._frames.append(isal_zlib.compress(data, 2, _GZIP_WBITS))
 
 
 def read_header(file: IO[bytes]) -> Header:
@@ -151,8 +153,11 @@ def read_frame(file: IO[bytes], header: Header, index: int) -> bytes:
     file.seek(header.length + sum(header.frames[:index]))
     packed = file.read(header.frames[index])
     try:
-        data = zstd.decompress(packed) if header.compression == "zstd" else igzip.decompress(packed)
-    except (zstd.ZstdError, isal_zlib.error, igzip.BadGzipFile, EOFError) as error:
+        if header.compression == "zstd":
+            data = zstd.decompress(packed)
+        else:
+            data = isal_zlib.decompress(packed, _GZIP_WBITS)
+    except (zstd.ZstdError, IsalError, EOFError) as error:
         raise DamagedSegment(f"frame {index}: {error}") from None
     total = sum(piece.size for piece in header.pieces)
     if len(data) != min(FRAME_BYTES, total - index * FRAME_BYTES):
