@@ -15,6 +15,40 @@ _FOLLOWED = re.compile(
 MARKER_NAMES = ("job_id", "task_name", "actor_name")
 MAX_MARKER_BYTES = 1024
 PRIVATE_DIRECTORY = "export_events"
+TQDM_CONTROL_LINE = '{"__magic_token__": "__ray_tqdm_magic_token__"'
+
+_WORKER_ID = "(?P<worker_id>[0-9a-f]{56})"
+_PID = "(?P<pid>[0-9]{1,10})"
+_PRESTARTED = "ffffffff"
+# The first pattern to match a name, less its extension, gives the component and the other fields.
+_NAMES = (
+    ("worker", rf"(?:io_)?worker-{_WORKER_ID}(?:-(?P<job_id>[0-9a-f]{{8}}))?-{_PID}"),
+    ("worker", rf"java-worker-(?:.*-)?{_PID}"),
+    ("core_worker", rf"\w+-core-(?:\w+_)?worker-{_WORKER_ID}_{_PID}"),
+    ("core_driver", rf"\w+-core-driver-(?=(?P<job_id>.{{8}})){_WORKER_ID}_{_PID}"),
+    ("job_driver", r"job-driver-(?P<submission_id>.+)"),
+    ("job_supervisor", r"jobs/supervisor-(?P<submission_id>.+)"),
+    ("runtime_env_setup", r"runtime_env_setup-(?:(?P<job_id>[0-9a-f]{8})|.+)"),
+    ("serve_controller", rf"serve/controller_{_PID}"),
+    ("serve_proxy", r"serve/proxy_.+"),
+    # Either name may hold an underscore, so they can be told apart only when neither does.
+    (
+        "serve_replica",
+        r"serve/replica_(?:(?P<application>[^_]+)_(?P<deployment>[^_]+)|.+)"
+        r"_(?P<replica>[a-z0-9]{8})",
+    ),
+    ("events", rf"events/event_[A-Z_]+?(?:_{_PID})?"),
+    ("export_events", rf"export_events/event_[A-Z_]+?(?:_{_PID})?"),
+    ("dashboard", r"dashboard_\w+Head(?:\.\d+)?"),
+    ("ray_client_server", r"ray_client_server_\d+"),
+    ("data", r"ray-data[/.-].*"),
+    ("train", r"(?:train/)?ray-train-.*"),
+    (
+        "",
+        r"(?P<component>raylet|gcs_server|monitor|log_monitor|dashboard|dashboard_agent"
+        r"|runtime_env_agent|ray_client_server)(?:\.\d+)?",
+    ),
+)
 
 
 class Role(enum.Enum):
@@ -39,6 +73,30 @@ def role(path: str) -> Role | None:
     if place[1].startswith("job-driver-"):
         return Role.JOB_DRIVER
     return Role.FOLLOWED if _FOLLOWED.fullmatch(place[1]) else Role.OTHER
+
+
+def name_fields(path: str) -> dict[str, str | int]:
+    """What the path of a file in Ray's `logs/` says about its writer."""
+    place = locate(path)
+    if place is None:
+        return {}
+    session, name = place
+    stem = name.rpartition(".")[0]
+    for component, pattern in _NAMES:
+        if match := re.fullmatch(pattern, stem):
+            known = {k: v for k, v in match.groupdict().items() if v and v != _PRESTARTED}
+            pid = {"pid": int(known["pid"])} if "pid" in known else {}
+            return {"session": session, "component": component, **known, **pid}
+    return {"session": session}
+
+
+def marker_fields(markers: Mapping[str, str]) -> dict[str, str]:
+    """The fields that markers give. A Serve replica's actor name holds two more."""
+    fields = {name: value for name, value in markers.items() if value}
+    kind, *names = fields.get("actor_name", "").split(":")
+    if kind == "ServeReplica" and len(names) == 2:
+        fields["application"], fields["deployment"] = names
+    return fields
 
 
 def markers_after(data: bytes, markers: Mapping[str, str]) -> dict[str, str]:
