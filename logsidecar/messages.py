@@ -1,0 +1,88 @@
+"""The sidecar's own messages. They go to stderr, which may be as stalled as any sink."""
+
+import contextlib
+import logging
+import os
+import queue
+import re
+import threading
+import time
+from collections.abc import Callable
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
+_MAX_QUEUED = 1000
+_REPEAT_AFTER_S = 60
+
+
+def one_line(text: str) -> str:
+    """File names and back ends' answers must not forge a message or drive the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+
+
+class StderrHandler(logging.Handler):
+    """Writes from a thread of its own, so that logging never blocks."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._queue: queue.SimpleQueue[str | threading.Event] = queue.SimpleQueue()
+        self._left_out = 0
+        self.write: Callable[[str], object] = _write_to_stderr
+        threading.Thread(target=self._write_queued, name="stderr", daemon=True).start()
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._queue.qsize() >= _MAX_QUEUED:
+            self._left_out += 1
+            return
+        if self._left_out:
+            self._queue.put(f"logsidecar: warning: {self._left_out} messages were left out\n")
+            self._left_out = 0
+        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        text = f"logsidecar: {level}{one_line(record.getMessage())}\n"
+        if record.exc_info:
+            text += logging.Formatter().formatException(record.exc_info) + "\n"
+        self._queue.put(text)
+
+    def wait_until_written(self, timeout_s: float) -> None:
+        written = threading.Event()
+        self._queue.put(written)
+        written.wait(timeout_s)
+
+    def _write_queued(self) -> None:
+        while True:
+            item = self._queue.get()
+            if isinstance(item, threading.Event):
+                item.set()
+            else:
+                with contextlib.suppress(OSError):
+                    self.write(item)
+
+
+def _write_to_stderr(text: str) -> None:
+    os.write(2, text.encode(errors="backslashreplace"))
+
+
+def log_to_stderr() -> StderrHandler:
+    handler = StderrHandler()
+    logging.basicConfig(handlers=[handler], level=logging.WARNING)
+    logging.getLogger("logsidecar").setLevel(logging.INFO)
+    return handler
+
+
+class Warnings:
+    """Warns of each kind of trouble at once, and then once a minute while it lasts."""
+
+    def __init__(self, name: str) -> None:
+        self._log = logging.getLogger(name)
+        self._kinds: dict[object, tuple[float, int]] = {}
+
+    def warn(self, kind: object, message: str) -> None:
+        now = time.monotonic()
+        said_at, since = self._kinds.get(kind, (-_REPEAT_AFTER_S, 0))
+        if now - said_at < _REPEAT_AFTER_S:
+            self._kinds[kind] = (said_at, since + 1)
+            return
+        self._kinds[kind] = (now, 0)
+        self._log.warning("%s%s", message, f" (and {since} more times)" if since else "")
+
+    def forget(self, kind: object) -> None:
+        self._kinds.pop(kind, None)

@@ -1,0 +1,104 @@
+"""System calls on files, with what differs between platforms."""
+
+import ctypes
+import errno
+import fcntl
+import os
+import stat
+import struct
+import sys
+from pathlib import Path
+
+from logsidecar.streams.model import FileId
+
+LIBC = ctypes.CDLL(None, use_errno=True)
+_SAFE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+_FS_IOC_GETVERSION = 0x80087601
+_AT_EMPTY_PATH = 0x1000
+_STATX_BTIME = 0x800
+_STATX_BTIME_AT = 80
+
+
+def open_beneath(root: Path, path: str, flags: int = os.O_RDONLY) -> int:
+    """Opens a regular file under `root` without following any symlink on the way."""
+    directory = open_directory_beneath(root, os.path.dirname(path))
+    try:
+        fd = os.open(os.path.basename(path), flags | _SAFE, dir_fd=directory)
+    finally:
+        os.close(directory)
+    if not stat.S_ISREG(os.fstat(fd).st_mode):
+        os.close(fd)
+        raise FileNotFoundError(errno.ENOENT, "not a regular file", path)
+    return fd
+
+
+def open_directory_beneath(root: Path, path: str) -> int:
+    directory = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
+    for name in filter(None, path.split("/")):
+        try:
+            inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | _SAFE, dir_fd=directory)
+        finally:
+            os.close(directory)
+        directory = inner
+    return directory
+
+
+def is_absent(error: OSError) -> bool:
+    """The path leads to no regular file, as opposed to one that cannot be read."""
+    return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ESTALE)
+
+
+def is_disk_full(error: OSError) -> bool:
+    return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def identify(fd: int) -> FileId:
+    status = os.fstat(fd)
+    if sys.platform != "linux":
+        return FileId(status.st_ino, int(getattr(status, "st_birthtime", 0) * 1e6))
+    try:
+        generation = struct.unpack_from("I", fcntl.ioctl(fd, _FS_IOC_GETVERSION, bytes(8)))[0]
+    except OSError:
+        generation = 0
+    return FileId(status.st_ino, generation or _birth_ns(fd))
+
+
+def _birth_ns(fd: int) -> int:
+    result = ctypes.create_string_buffer(256)
+    if not hasattr(LIBC, "statx") or LIBC.statx(fd, b"", _AT_EMPTY_PATH, _STATX_BTIME, result):
+        return 0
+    if not struct.unpack_from("I", result)[0] & _STATX_BTIME:
+        return 0
+    seconds, nanoseconds = struct.unpack_from("qI", result, _STATX_BTIME_AT)
+    return int(seconds * 1_000_000_000 + nanoseconds)
+
+
+def allocated(status: os.stat_result) -> int:
+    return status.st_blocks * 512
+
+
+def sync(fd: int) -> None:
+    if sys.platform == "linux":
+        os.fdatasync(fd)
+    else:
+        sync_all(fd)
+
+
+def sync_all(fd: int) -> None:
+    """Also syncs changes that add no data, such as a hole or a new name."""
+    try:
+        # Plain fsync on macOS leaves the data in the drive's cache.
+        fcntl.fcntl(fd, fcntl.__dict__["F_FULLFSYNC"])
+    except (KeyError, OSError):
+        os.fsync(fd)
+
+
+def sync_directory(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        sync_all(fd)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network filesystems
+            raise
+    finally:
+        os.close(fd)

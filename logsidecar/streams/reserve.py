@@ -1,0 +1,37 @@
+"""Disk space that is kept back, so that a full disk leaves room to archive one segment."""
+
+import contextlib
+import os
+from pathlib import Path
+
+
+class Reserve:
+    def __init__(self, state_dir: Path, size: int) -> None:
+        self._path = state_dir / "reserve"
+        self.size = size
+
+    def release(self) -> bool:
+        try:
+            self._path.unlink()
+        except OSError:
+            return False
+        return True
+
+    def refill(self) -> None:
+        """Only once the disk has room to spare, so as not to take the writers' last blocks."""
+        with contextlib.suppress(OSError):
+            if self._path.exists() and self._path.stat().st_size == self.size:
+                return
+            if self.free_bytes() < 2 * self.size:
+                return
+            with self._path.open("wb") as file:
+                if hasattr(os, "posix_fallocate"):
+                    os.posix_fallocate(file.fileno(), 0, self.size)
+                else:
+                    file.write(os.urandom(self.size))
+
+    def free_bytes(self) -> int:
+        status = os.statvfs(self._path.parent)
+        blocks = status.f_bfree if os.geteuid() == 0 else status.f_bavail
+        # Some FUSE filesystems give no sizes at all.
+        return blocks * status.f_frsize if status.f_blocks else 1 << 62

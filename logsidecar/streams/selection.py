@@ -1,0 +1,86 @@
+"""Which directories and files under DIR are followed."""
+
+import contextlib
+import os
+import stat
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
+
+from logsidecar import ray
+from logsidecar.settings import Settings
+from logsidecar.settings.model import STATE_DIR_NAME
+
+# A finished file has this ending while it is being removed.
+ASIDE_SUFFIX = ".logsidecar-aside"
+
+
+class Selection:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._private_wanted = any(ray.PRIVATE_DIRECTORY in p for p in settings.include.patterns)
+
+    def subdirectories(self, directory: str, names: Collection[str]) -> list[str]:
+        """Ray's directory also holds runtime environments and spilled objects: no logs."""
+        path = self._settings.dir / directory
+        in_logs = ray.locate(f"{path}/_") is not None
+        if not in_logs and ray.SESSION.fullmatch(path.name):
+            names = [name for name in names if name == "logs"]
+        elif not in_logs and (sessions := list(filter(ray.SESSION.fullmatch, names))):
+            names = sessions
+        return [
+            os.path.join(directory, name)
+            for name in names
+            if name != STATE_DIR_NAME
+            and path / name != self._settings.state_dir
+            and (name != ray.PRIVATE_DIRECTORY or not in_logs or self._private_wanted)
+        ]
+
+    def wants(self, path: str) -> bool:
+        path = path.removesuffix(ASIDE_SUFFIX)
+        include, exclude = self._settings.include, self._settings.exclude
+        return include.match(path) and not (exclude and exclude.match(path))
+
+
+class OwnOutput:
+    """Files that hold the sidecar's own output. Tailing one would feed it to itself for ever."""
+
+    def __init__(self, sink_paths: Iterable[Path] = ()) -> None:
+        self._sink_paths = [os.path.realpath(path) for path in sink_paths]
+        self._descriptors = [f"/dev/fd/{fd}" for fd in (1, 2)]
+        self._processes = list(_processes_downstream(self._descriptors))
+
+    def includes(self, path: str, status: os.stat_result) -> bool:
+        # The prefix also covers what logrotate makes of a sink's file.
+        if any(path == own or path.startswith((f"{own}.", f"{own}-")) for own in self._sink_paths):
+            return True
+        written = [each for process in self._processes for each in _written_by(process)]
+        return any(_is_same(each, status) for each in self._descriptors + written)
+
+
+def _is_same(path: str, status: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(os.stat(path), status)
+    except OSError:
+        return False
+
+
+def _written_by(process: Path) -> Iterator[str]:
+    with contextlib.suppress(OSError):
+        for link in (process / "fd").iterdir():
+            if link.lstat().st_mode & stat.S_IWUSR:
+                yield str(link)
+
+
+def _processes_downstream(outputs: list[str]) -> Iterator[Path]:
+    """The rest of a shell pipeline, as in `logsidecar run . | tee all.log`."""
+    outputs, seen = list(outputs), set()
+    for output in outputs:
+        with contextlib.suppress(OSError):
+            pipe = os.stat(output)
+            if not stat.S_ISFIFO(pipe.st_mode) or pipe.st_ino in seen:
+                continue
+            seen.add(pipe.st_ino)
+            for process in Path("/proc").glob("[0-9]*"):
+                if _is_same(f"{process}/fd/0", pipe):
+                    outputs.append(f"{process}/fd/1")
+                    yield process

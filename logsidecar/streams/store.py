@@ -1,0 +1,192 @@
+"""Opens a state directory and its streams, and keeps the state saved."""
+
+import asyncio
+import contextlib
+import logging
+import os
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+
+from logsidecar.account import DiskUse
+from logsidecar.messages import Warnings
+from logsidecar.settings import Settings
+from logsidecar.streams import database, files, lock, recovery
+from logsidecar.streams.archive import ARCHIVE, Archive
+from logsidecar.streams.catalog import Catalog
+from logsidecar.streams.discovery import Discovery
+from logsidecar.streams.live import LiveFiles
+from logsidecar.streams.reader import StreamReader
+from logsidecar.streams.reserve import Reserve
+from logsidecar.streams.selection import OwnOutput, Selection
+from logsidecar.units import KIB, MIB
+
+log = logging.getLogger(__name__)
+
+
+class StateLost(Exception):
+    """The state was deleted or damaged under a running sidecar. It must be opened anew."""
+
+
+def segment_bytes(settings: Settings) -> int:
+    """Punching more than 4 MiB at once stalls the writer; a small budget needs finer steps."""
+    return max(64 * KIB, min(4 * MIB, settings.disk_bytes // 16 or 4 * MIB))
+
+
+class Store:
+    def __init__(self, settings: Settings, sink_paths: Iterable[Path] = ()) -> None:
+        self.settings = settings
+        self.reserve = Reserve(settings.state_dir, segment_bytes(settings))
+        self.rotation_behind = False  # delivery gives way while this is set
+        self._warnings = Warnings(__name__)
+        self._lock: lock.StateLock | None = None
+        self._held = contextlib.ExitStack()
+        try:
+            self.catalog = self._open_catalog()
+            self.archive = Archive(settings.state_dir, self.catalog)
+            self.live = LiveFiles(settings.dir, self.catalog)
+            self._held.callback(self.live.descriptors.release_all)
+            self.reader = StreamReader(self.live, self.archive)
+            self._recover()
+            self.discovery = Discovery(
+                self.catalog, self.live, Selection(settings), OwnOutput(sink_paths)
+            )
+            self._first_scan()
+        except BaseException:
+            self._held.close()
+            raise
+
+    def _open_catalog(self) -> Catalog:
+        sinks = [sink.name for sink in self.settings.sinks]
+        if self.settings.rotate_bytes:
+            self._held.callback(os.close, lock.lock_directory(self.settings.dir))
+        try:
+            connection = self._connect()
+        except (OSError, sqlite3.OperationalError) as error:
+            if not self._is_full(error) or any(self.settings.state_dir.glob(f"{ARCHIVE}/*")):
+                raise
+            log.warning("the disk is full; forwarding without saved state until there is room")
+            return Catalog(database.open_in_memory(), sinks)
+        try:
+            return Catalog(connection, sinks)
+        except (ValueError, KeyError, TypeError, sqlite3.DatabaseError) as error:
+            if isinstance(error, sqlite3.Error) and not database.is_damage(error):
+                raise
+            connection.close()
+            database.set_aside(self.settings.state_dir, error)
+            return Catalog(self._connect(), sinks)
+
+    def _connect(self) -> sqlite3.Connection:
+        state_dir = self.settings.state_dir
+        if self._lock is None:
+            state_dir.mkdir(parents=True, exist_ok=True)
+            self._lock = lock.StateLock(state_dir)
+            self._held.callback(self._lock.release)
+        wal_bytes = min(MIB, segment_bytes(self.settings))
+        try:
+            connection = database.open_for_writing(state_dir, wal_bytes)
+        except sqlite3.OperationalError as error:
+            if not (self._is_full(error) and self.reserve.release()):
+                raise
+            connection = database.open_for_writing(state_dir, wal_bytes)
+        self._held.callback(connection.close)
+        (state_dir / ARCHIVE).mkdir(exist_ok=True)
+        files.sync_directory(state_dir)
+        files.sync_directory(state_dir.parent)
+        return connection
+
+    def _is_full(self, error: Exception) -> bool:
+        if isinstance(error, OSError):
+            return files.is_disk_full(error)
+        # SQLite reports a full disk under several names.
+        return self.reserve.free_bytes() < self.reserve.size
+
+    @property
+    def on_disk(self) -> bool:
+        return bool(self.catalog.connection.execute("PRAGMA database_list").fetchone()[2])
+
+    def _recover(self) -> None:
+        meta = self.catalog.meta
+        fresh = "running" not in meta
+        if self.on_disk and (count := recovery.index_archive(self.catalog, self.archive)) and fresh:
+            log.warning("indexed %d segments again; sinks may get repeats", count)
+        root = os.open(self.settings.dir, os.O_RDONLY)
+        volume = [*files.identify(root), *(files.identify(self._lock.fd) if self._lock else ())]
+        os.close(root)
+        self.live.after_crash = meta.get("running", False)
+        self.live.after_restore = meta.get("volume") != volume
+        meta.update(
+            running=True,
+            volume=volume,
+            root=str(self.settings.dir),
+            sinks={sink.name: sink.shown_url for sink in self.settings.sinks},
+            budget_bytes=self.settings.disk_bytes,
+        )
+
+    def _first_scan(self) -> None:
+        self.discovery.scan()
+        if self._lock:
+            # By the filesystem's clock, which is the one that stamps the files.
+            self._lock.beat()
+            self.catalog.meta.setdefault("first_run_ns", os.fstat(self._lock.fd).st_mtime_ns)
+        self.reserve.refill()
+
+    def save(self) -> bool:
+        """Survives a crash of the process. False if the disk would not take it."""
+        try:
+            self.catalog.save()
+        except sqlite3.DatabaseError as error:
+            if database.is_damage(error):
+                raise StateLost(f"the state is damaged ({error})") from error
+            if self.reserve.release():
+                return self.save()
+            self._warnings.warn("save", f"cannot save the state ({error}); forwarding goes on")
+            return False
+        return True
+
+    async def save_durably(self) -> None:
+        """Survives a power cut. Raises OSError if it cannot be had."""
+        if not (self.save() and self.on_disk):
+            raise OSError("the state cannot be saved")
+        # SQLite would sync on the event loop's thread; its log can be synced from any.
+        await asyncio.to_thread(_sync_file, self.settings.state_dir / f"{database.FILE_NAME}-wal")
+
+    def keep_alive(self) -> None:
+        """Called about once a second."""
+        if self._lock and not self._lock.beat():
+            raise StateLost(f"{self.settings.state_dir} was deleted or taken over")
+        if not self.on_disk:
+            with contextlib.suppress(OSError, sqlite3.OperationalError):
+                connection = self._connect()
+                self.catalog.connection.backup(connection)
+                self.catalog.connection = connection
+                self._first_scan()
+                log.info("the disk has room again, and the state is saved")
+        self.save()
+
+    def disk_use(self, live_bytes: int) -> DiskUse:
+        segments = self.catalog.segments
+        state = 0
+        for directory, subdirectories, names in os.walk(self.settings.state_dir):
+            subdirectories[:] = [name for name in subdirectories if name != ARCHIVE]
+            for name in (*names, "."):
+                if f"{os.path.basename(directory)}/{name}" not in segments:
+                    with contextlib.suppress(OSError):
+                        state += files.allocated(os.lstat(f"{directory}/{name}"))
+        with contextlib.suppress(OSError):
+            state += files.allocated(os.lstat(self.settings.state_dir / ARCHIVE))
+        return DiskUse(live_bytes, sum(each.disk_bytes for each in segments.values()), state)
+
+    def close(self, *, save: bool = True) -> None:
+        with self._held:
+            if save:
+                self.catalog.meta["running"] = False
+                self.save()
+
+
+def _sync_file(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        files.sync(fd)
+    finally:
+        os.close(fd)

@@ -1,0 +1,67 @@
+"""File events, as a hint that it is worth looking. A timed stat remains the truth."""
+
+import asyncio
+import contextlib
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from logsidecar.messages import Warnings
+
+_RETRY_S = 60
+_STEP_MS = 30  # events arrive after one or two steps
+
+
+class Watcher:
+    def __init__(self, root: Path, on_events: Callable[[list[str]], None]) -> None:
+        self._root = root
+        self._on_events = on_events
+        self._warnings = Warnings(__name__)
+        self._directories: frozenset[str] = frozenset()
+        self._stop = threading.Event()
+        self._not_before = 0.0
+        self.active_since: float | None = None
+
+    def watch(self, directories: frozenset[str]) -> None:
+        if directories == self._directories or time.monotonic() < self._not_before:
+            return
+        self.stop()
+        self._directories, self._stop = directories, threading.Event()
+        arguments = asyncio.get_running_loop(), directories, self._stop
+        threading.Thread(target=self._run, args=arguments, name="watch", daemon=True).start()
+
+    def stop(self, for_s: float = 0) -> None:
+        self._stop.set()
+        self._directories, self.active_since = frozenset(), None
+        self._not_before = max(self._not_before, time.monotonic() + for_s)
+
+    def distrust(self, why: str) -> None:
+        self._warnings.warn("events", f"file events are not to be had ({why}); polling instead")
+        self.stop(_RETRY_S)
+
+    def _run(
+        self, loop: asyncio.AbstractEventLoop, directories: frozenset[str], stop: threading.Event
+    ) -> None:
+        def tell(callback: Callable[..., None], argument: object) -> None:
+            with contextlib.suppress(RuntimeError):  # the loop has closed
+                loop.call_soon_threadsafe(lambda: None if stop.is_set() else callback(argument))
+
+        try:
+            # The binding, as `watch` would only say that it is ready with its first events.
+            from watchfiles._rust_notify import RustNotify
+
+            paths = [str(self._root / directory) for directory in directories]
+            with RustNotify(paths, False, False, 0, False, False) as notify:
+                tell(self._activate, time.monotonic())
+                while not isinstance(events := notify.watch(_STEP_MS, _STEP_MS, 0, stop), str):
+                    skip = len(os.path.join(self._root, ""))
+                    tell(self._on_events, [path[skip:] for _, path in events])
+        except FileNotFoundError:
+            tell(self.stop, 0)
+        except Exception as error:  # limits, names that are not UTF-8, a platform without them
+            tell(self.distrust, str(error))
+
+    def _activate(self, now: float) -> None:
+        self.active_since = now
