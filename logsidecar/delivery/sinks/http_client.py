@@ -7,7 +7,7 @@ import logging
 import os
 import time
 import urllib.request
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -27,7 +27,7 @@ from logsidecar.units import MIB
 logger = logging.getLogger(__name__)
 
 # Room for a verdict on every record of a batch.
-_MAX_ANSWER_BYTES = 16 * MIB
+MAX_ANSWER_BYTES = 16 * MIB
 _GZIP_WBITS = 31
 
 
@@ -54,6 +54,16 @@ def http_url(sink: SinkSettings, accepted: str) -> SplitResult:
 def ending_in(url: SplitResult, path: str) -> SplitResult:
     """Users give a server's address, a prefix behind a gateway, or the whole endpoint."""
     return url._replace(path=url.path.rstrip("/").removesuffix(path) + path)
+
+
+def json_array(before: bytes, items: Iterable[bytes], after: bytes) -> Iterator[bytes]:
+    """The parts of a body that has one large array in it."""
+    yield before + b"["
+    for index, item in enumerate(items):
+        if index:
+            yield b","
+        yield item
+    yield b"]" + after
 
 
 class HttpClient:
@@ -84,7 +94,7 @@ class HttpClient:
         except Outage as error:
             raise SettingsError(str(error)) from None
 
-    async def post(self, parts: Iterable[bytes]) -> Answer:
+    async def post(self, parts: Iterable[bytes], url: SplitResult | None = None) -> Answer:
         """Compresses each part as it comes, so a whole plain body is never in memory."""
         body = io.BytesIO()
         if self._gzip:
@@ -95,7 +105,7 @@ class HttpClient:
             body.writelines(parts)
         body.seek(0)
         encoding = {"Content-Encoding": "gzip"} if self._gzip else {}
-        return await self.request("POST", self._url, body, encoding)
+        return await self.request("POST", url or self._url, body, encoding)
 
     async def request(
         self, method: str, url: SplitResult, body: io.BytesIO | None, headers: Mapping[str, str]
@@ -131,9 +141,9 @@ class HttpClient:
             raise Rejected(reason)
         raise Outage(reason, _retry_after_s(answer.headers.get("Retry-After", "")))
 
-    async def probe(self, empty_body: bytes) -> None:
+    async def probe(self, empty_body: bytes, url: SplitResult | None = None) -> None:
         """Some servers object to a request without records, which still shows they are there."""
-        answer = await self.post([empty_body])
+        answer = await self.post([empty_body], url)
         if answer.status not in (400, 422):
             try:
                 self.raise_for_status(answer)
@@ -186,7 +196,7 @@ class HttpClient:
 
 async def _read_body(response: aiohttp.ClientResponse) -> bytes:
     body = bytearray()
-    while len(body) < _MAX_ANSWER_BYTES and (data := await response.content.readany()):
+    while len(body) < MAX_ANSWER_BYTES and (data := await response.content.readany()):
         body += data
     return bytes(body)
 

@@ -10,6 +10,7 @@ from logsidecar.records.model import Records
 from logsidecar.settings import Settings, SettingsError, SinkSettings
 
 DEFAULT_TIMEOUT_S = 30.0
+DEFAULT_SERVICE = "logsidecar"
 
 Encoder = Callable[[Sequence[Records]], bytes]
 
