@@ -87,7 +87,9 @@ class LiveFiles:
     def _examine(self, stream: Stream) -> None:
         fd = self.descriptor(stream)
         if stream.intent:
+            racy_cuts = stream.racy_cuts
             recovery.settle_intent(stream, fd)
+            self._catalog.totals.racy_cuts += stream.racy_cuts - racy_cuts
         status = os.fstat(fd)
         if not self._grow(stream, fd, status):
             first_look = stream.size < 0

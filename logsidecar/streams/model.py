@@ -12,6 +12,7 @@ from typing import Any, Literal, NamedTuple
 
 # (offset, nanoseconds since the epoch): the bytes from this offset on were written about then.
 Mark = tuple[int, int]
+Intent = Literal["collapse", "truncate"]
 NOTHING: Mapping[str, Any] = MappingProxyType({})
 
 
@@ -117,7 +118,7 @@ class Stream:
     written: bool = False  # since the sidecar first ran here
     appends: bool = True  # until a gap shows otherwise
     last_shift: int = 0  # how much the file last shrank, which is the least a gap can be
-    intent: Literal["collapse", "truncate"] | None = None  # a cut that may or may not be done
+    intent: Intent | None = None  # a cut that may or may not be done
     cut_serial: int = 0  # raised before and after a cut that moves bytes, for outside readers
     racy_cuts: int = 0
     closed: bool = False  # it has no live file any more, and will not grow
@@ -142,6 +143,12 @@ class Stream:
         return self.cursors.get(sink, UNREAD)
 
 
+_last_id = 0
+
+
 def new_id() -> str:
     """Sorts by age, so that a name's successive streams list in order, and is unique anywhere."""
-    return f"{time.time_ns() // 1_000_000:011x}{os.urandom(5).hex()[:9]}"
+    global _last_id
+    noise = int.from_bytes(os.urandom(5)) >> 5
+    _last_id = max(time.time_ns() // 1_000_000 << 36 | noise, _last_id + 1 + (noise >> 12))
+    return f"{_last_id:020x}"

@@ -28,15 +28,21 @@ class StateLost(Exception):
     """The state was deleted or damaged under a running sidecar. It must be opened anew."""
 
 
-def segment_bytes(settings: Settings) -> int:
-    """Punching more than 4 MiB at once stalls the writer; a small budget needs finer steps."""
-    return max(64 * KIB, min(4 * MIB, settings.disk_bytes // 16 or 4 * MIB))
+def _segment_bytes(settings: Settings) -> int:
+    """Punching more than 4 MiB at once stalls the writer; little room needs finer steps."""
+    disk = os.statvfs(
+        next(filter(os.path.exists, (settings.state_dir, *settings.state_dir.parents)))
+    )
+    room = min(filter(None, (settings.disk_bytes, disk.f_blocks * disk.f_frsize, 64 * MIB)))
+    return max(64 * KIB, room // 16)
 
 
 class Store:
     def __init__(self, settings: Settings, sink_paths: Iterable[Path] = ()) -> None:
         self.settings = settings
-        self.reserve = Reserve(settings.state_dir, segment_bytes(settings))
+        self.segment_bytes = _segment_bytes(settings)
+        self.reserve = Reserve(settings.state_dir, self.segment_bytes)
+        self.rebuilt = False  # the state was lost, so nobody knows what the sinks have
         self.rotation_behind = False  # delivery gives way while this is set
         self._warnings = Warnings(__name__)
         self._lock: lock.StateLock | None = None
@@ -82,7 +88,7 @@ class Store:
             state_dir.mkdir(parents=True, exist_ok=True)
             self._lock = lock.StateLock(state_dir)
             self._held.callback(self._lock.release)
-        wal_bytes = min(MIB, segment_bytes(self.settings))
+        wal_bytes = min(MIB, self.segment_bytes)
         try:
             connection = database.open_for_writing(state_dir, wal_bytes)
         except sqlite3.OperationalError as error:
@@ -109,7 +115,9 @@ class Store:
         meta = self.catalog.meta
         fresh = "running" not in meta
         if self.on_disk and (count := recovery.index_archive(self.catalog, self.archive)) and fresh:
+            self.rebuilt = True
             log.warning("indexed %d segments again; sinks may get repeats", count)
+        self.rebuilt |= fresh and (self.settings.state_dir / database.DAMAGED).exists()
         root = os.open(self.settings.dir, os.O_RDONLY)
         volume = [*files.identify(root), *(files.identify(self._lock.fd) if self._lock else ())]
         os.close(root)

@@ -1,0 +1,96 @@
+"""A flag for every setting."""
+
+import re
+from typing import Any
+
+import click
+
+from logsidecar.settings import SettingsError, values
+from logsidecar.settings.model import PREFIX, SETTINGS, Setting
+from logsidecar.settings.sink_options import SINK_OPTIONS
+
+BAD_SETTINGS = 2
+_SINK_FLAG = re.compile(r"--sink-[\w-]+")
+_SINK_HELP = "Where records go: stdout, file:///path, http(s)://…, loki+http://… and more."
+
+
+class _SettingFlag(click.Option):
+    """Collects the text as it is, so that flags and variables are parsed by the same code."""
+
+    def __init__(self, flag: str, help: str = "", *, switch: bool = False) -> None:
+        name = flag.removeprefix("--").upper().replace("-", "_")
+
+        def collect(ctx: click.Context, _: click.Parameter, value: str | bool | None) -> None:
+            if value is not None:
+                ctx.params.setdefault("flags", {})[name] = str(value)
+
+        super().__init__(
+            [f"{flag}/--no-{flag[2:]}" if switch else flag, name.lower()],
+            default=None,
+            metavar=None if switch else "VALUE",
+            help=help,
+            hidden=not help,
+            expose_value=False,
+            callback=collect,
+        )
+
+
+def _described(setting: Setting) -> str:
+    return f"{setting.help}  [default: {setting.default}]" if setting.default else setting.help
+
+
+class SettingsCommand(click.Command):
+    """Passes the flags that were given as one argument, `flags`, for `load_settings`."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.params.append(_SettingFlag("--sink", f"{_SINK_HELP}  [default: stdout]"))
+        self.params += [
+            _SettingFlag(setting.flag, _described(setting), switch=setting.parse is values.switch)
+            for setting in SETTINGS.values()
+        ]
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        # Sinks are named by the user, so their flags cannot be known beforehand.
+        known = {flag for parameter in self.params for flag in parameter.opts}
+        named = {match[0] for each in args if (match := _SINK_FLAG.match(each))}
+        self.params += map(_SettingFlag, sorted(named - known))
+        switches = {each.flag for each in SETTINGS.values() if each.parse is values.switch}
+        rest = super().parse_args(ctx, [_as_switch(each, switches) for each in args])
+        ctx.params.setdefault("flags", {})
+        return rest
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except SettingsError as error:
+            from logsidecar.messages import one_line
+
+            click.echo(f"logsidecar: error: {one_line(str(error))}", err=True)
+            ctx.exit(BAD_SETTINGS)
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        super().format_options(ctx, formatter)
+        with formatter.section("Further sinks, and options of a sink"):
+            formatter.write_text(
+                "Add a sink with --sink-NAME URL. Set an option with --sink--OPTION VALUE, or "
+                "--sink-NAME--OPTION VALUE:"
+            )
+            formatter.write_paragraph()
+            formatter.write_dl([(each.flag[2:], each.help) for each in SINK_OPTIONS.values()])
+        formatter.write_paragraph()
+        formatter.write_text(
+            f"Every flag is also a variable: --rotate-bytes is {PREFIX}ROTATE_BYTES, and "
+            f"--sink--format is {PREFIX}SINK__FORMAT. The flag wins."
+        )
+
+
+def _as_switch(argument: str, switches: set[str]) -> str:
+    """`--watch=false`, as a manifest's template writes it, is `--no-watch`."""
+    flag, equals, text = argument.partition("=")
+    if not equals or flag not in switches:
+        return argument
+    try:
+        return flag if values.switch(text) else f"--no-{flag[2:]}"
+    except ValueError as accepted:
+        raise click.UsageError(f"{flag} is {text!r}; expected {accepted}") from None

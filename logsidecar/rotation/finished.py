@@ -1,0 +1,157 @@
+"""Files that nobody writes any more: archiving and removing them, and letting go of deleted ones."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Iterator, Sequence
+
+from logsidecar.direct import forget_direct_file
+from logsidecar.rotation import cuts, policy
+from logsidecar.rotation.copier import Copier
+from logsidecar.rotation.volumes import Volumes
+from logsidecar.streams import files
+from logsidecar.streams.model import Stream
+from logsidecar.streams.selection import ASIDE_SUFFIX
+from logsidecar.streams.store import Store
+
+# For a writer that had looked the old name up, but not yet opened it.
+_AFTER_RENAME_S = 0.1
+# Where no lease can tell, a deleted file that has been idle this long is taken for finished.
+_DELETED_IDLE_S = 300
+_DELETED = "the file was deleted by someone else"
+
+
+class FinishedFiles:
+    def __init__(self, store: Store, copier: Copier, volumes: Volumes) -> None:
+        self._store = store
+        self._copier = copier
+        self._volumes = volumes
+
+    def is_removable(self, stream: Stream) -> bool:
+        settings = self._store.settings
+        return (
+            not (stream.closed or stream.detached)
+            and policy.idle_s(stream) >= settings.finished_after
+            and policy.may_remove(settings, stream)
+            and self._has_writer(stream) is False
+        )
+
+    def _has_writer(self, stream: Stream) -> bool | None:
+        try:
+            fd = self._store.live.descriptor(stream)
+        except OSError:
+            return None
+        return cuts.has_writer(fd) if self._volumes.of(stream).lease else None
+
+    async def remove(self, streams: Sequence[Stream]) -> int:
+        """Returns how many were removed. OSError if the archive cannot be written."""
+        store = self._store
+        aside = [stream for stream in streams if self._rename_aside(stream)]
+        if not aside:
+            return 0
+        try:
+            store.save()
+            await asyncio.sleep(_AFTER_RENAME_S)
+            for stream in aside:
+                store.discovery.refresh(stream)
+            unwritten = [stream for stream in aside if self._has_writer(stream) is False]
+            await self._copier.archive_to_the_end(unwritten)
+            return await self._unlink(unwritten)
+        finally:
+            for stream in aside:
+                if not stream.closed:
+                    self._rename_back(stream)
+
+    def _rename_aside(self, stream: Stream) -> bool:
+        if stream.closed or stream.path.endswith(ASIDE_SUFFIX):
+            return not stream.closed
+        try:
+            os.close(self._store.live.open(stream, os.O_RDWR))
+            with self._directory_of(stream) as (directory, name):
+                taken = os.access(name + ASIDE_SUFFIX, os.F_OK, dir_fd=directory)
+                if taken or os.lstat(name, dir_fd=directory).st_nlink > 1:
+                    return False
+                os.rename(name, name + ASIDE_SUFFIX, src_dir_fd=directory, dst_dir_fd=directory)
+        except OSError:
+            return False
+        self._store.discovery.moved(stream, stream.path + ASIDE_SUFFIX)
+        return True
+
+    def _rename_back(self, stream: Stream) -> None:
+        """By a link, which fails where a rename would replace a new file of that name."""
+        with contextlib.suppress(OSError), self._directory_of(stream) as (directory, name):
+            original = name.removesuffix(ASIDE_SUFFIX)
+            os.link(
+                name, original, src_dir_fd=directory, dst_dir_fd=directory, follow_symlinks=False
+            )
+            os.unlink(name, dir_fd=directory)
+            self._store.discovery.moved(stream, stream.path.removesuffix(ASIDE_SUFFIX))
+
+    async def _unlink(self, streams: Sequence[Stream]) -> int:
+        store = self._store
+        for stream in streams:
+            store.discovery.refresh(stream)
+        whole = [each for each in streams if not each.closed and each.archived == each.end]
+        with self._copier.frozen(whole):
+            removed = [stream for stream in whole if self._unlink_one(stream)]
+            # Or a power cut could bring back a file that the state has forgotten.
+            for directory in {os.path.dirname(stream.path) for stream in removed}:
+                with contextlib.suppress(OSError):
+                    await asyncio.to_thread(files.sync_directory, store.live.root / directory)
+            for stream in removed:
+                store.live.close(stream, "")
+        store.catalog.totals.removed_files += len(removed)
+        store.save()
+        return len(removed)
+
+    def _unlink_one(self, stream: Stream) -> bool:
+        live = self._store.live
+        try:
+            fd = live.open(stream, os.O_RDWR)
+        except OSError:
+            return False
+        try:
+            if os.fstat(fd).st_size != stream.size:
+                return False
+            with self._directory_of(stream) as (directory, name):
+                os.unlink(name, dir_fd=directory)
+            # Ray's log monitor keeps a deleted file open, and with it the blocks.
+            with contextlib.suppress(OSError):
+                os.ftruncate(fd, 0)
+        except OSError:
+            return False
+        finally:
+            os.close(fd)
+        forget_direct_file(str(live.root / stream.path.removesuffix(ASIDE_SUFFIX)))
+        return True
+
+    @contextlib.contextmanager
+    def _directory_of(self, stream: Stream) -> Iterator[tuple[int, str]]:
+        parent, name = os.path.split(stream.path)
+        directory = files.open_directory_beneath(self._store.live.root, parent)
+        try:
+            yield directory, name
+        finally:
+            os.close(directory)
+
+    async def let_go(self, detached: Sequence[Stream], *, exiting: bool = False) -> None:
+        """Only an open descriptor keeps these, so what a sink lacks goes into the archive."""
+        store = self._store
+        done = [stream for stream in detached if exiting or self._is_abandoned(stream)]
+        for stream in done:
+            store.discovery.refresh(stream)
+        await self._copier.archive_to_the_end(
+            stream for stream in done if store.catalog.delivered(stream) < stream.end
+        )
+        for stream in done:
+            store.discovery.refresh(stream)
+            safe = max(stream.archived, store.catalog.delivered(stream)) >= stream.end
+            unreadable = store.live.descriptors.peek(stream) is None
+            if stream.detached and not (stream.closed or exiting) and (safe or unreadable):
+                store.live.close(stream, _DELETED)
+
+    def _is_abandoned(self, stream: Stream) -> bool:
+        if self._store.live.descriptors.peek(stream) is None:
+            return True
+        has_writer = self._has_writer(stream)
+        return policy.idle_s(stream) > _DELETED_IDLE_S if has_writer is None else not has_writer
