@@ -1,0 +1,8 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources:
+  - rayjob.yaml
+components:
+  - ../../component
+images:
+  - {name: logsidecar, newName: registry.example.com/logsidecar}

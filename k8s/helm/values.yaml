@@ -1,0 +1,60 @@
+# Values for KubeRay's ray-cluster chart, which mounts `log-volume` at /tmp/ray.
+# Helm replaces lists: if your own values set one of these, join the two by hand.
+common:
+  containerEnv:
+    - {name: RAY_ROTATION_MAX_BYTES, value: "0"}
+    - {name: TZ, value: UTC}
+head:
+  initContainers: &sidecar
+    - name: logsidecar
+      image: logsidecar:0.1.0
+      restartPolicy: Always # a native sidecar: it starts before Ray and stops after it
+      envFrom: # the sink and its credentials; optional, so that their absence holds up no pod
+        - configMapRef: {name: logsidecar, optional: true}
+        - secretRef: {name: logsidecar, optional: true}
+      env:
+        - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+        - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
+        - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+        - {name: CLUSTER, valueFrom: {fieldRef: {fieldPath: "metadata.labels['ray.io/cluster']"}}}
+        - {name: GROUP, valueFrom: {fieldRef: {fieldPath: "metadata.labels['ray.io/group']"}}}
+        - name: LOGSIDECAR_LABELS
+          value: pod=$(POD),namespace=$(NAMESPACE),node=$(NODE),cluster=$(CLUSTER),group=$(GROUP)
+        - {name: LOGSIDECAR_DIR, value: /tmp/ray}
+        - {name: LOGSIDECAR_DISK_BYTES, value: 2GiB}
+        - {name: LOGSIDECAR_WHEN_FULL, value: drop-oldest}
+        - {name: LOGSIDECAR_WHEN_SINK_INVALID, value: outage}
+        - {name: LOGSIDECAR_TERMINATION_LOG, value: /dev/termination-log}
+        - {name: LOGSIDECAR_LISTEN, value: ":9464"}
+        - {name: TZ, value: UTC} # set on Ray too, whose time stamps carry no zone
+      ports:
+        - {name: log-metrics, containerPort: 9464}
+      livenessProbe: # no readiness or start-up probe: Ray must not wait for its logs
+        httpGet: {path: /healthz, port: 9464}
+        periodSeconds: 30
+        timeoutSeconds: 10
+        failureThreshold: 5
+      resources:
+        requests: {cpu: 100m, memory: 128Mi}
+        limits: {cpu: 100m, memory: 128Mi}
+      securityContext:
+        runAsUser: 1000 # Ray's: only a log's owner can cut it
+        runAsGroup: 100
+        runAsNonRoot: true
+        readOnlyRootFilesystem: true
+        allowPrivilegeEscalation: false
+        capabilities: {drop: [ALL]}
+        seccompProfile: {type: RuntimeDefault}
+      terminationMessagePolicy: FallbackToLogsOnError
+      volumeMounts:
+        - {name: log-volume, mountPath: /tmp/ray}
+worker:
+  initContainers: *sidecar
+# Each of your additionalWorkerGroups needs the sidecar and the volume too, like this one.
+additionalWorkerGroups:
+  smallGroup:
+    initContainers: *sidecar
+    volumes:
+      - {name: log-volume, emptyDir: {}}
+    volumeMounts:
+      - {name: log-volume, mountPath: /tmp/ray}

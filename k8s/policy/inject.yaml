@@ -1,0 +1,140 @@
+# Adds the sidecar to every new Ray pod in namespaces labelled logsidecar/inject=true.
+# On Kubernetes 1.36 and later, change v1beta1 to v1 in both objects. Set the image below.
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: MutatingAdmissionPolicy
+metadata:
+  name: logsidecar
+spec:
+  failurePolicy: Ignore # a pod without the sidecar is better than no pod
+  reinvocationPolicy: Never
+  matchConstraints:
+    resourceRules:
+      - {apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [pods]}
+    objectSelector:
+      matchExpressions:
+        - {key: ray.io/node-type, operator: In, values: [head, worker]}
+        - {key: logsidecar/inject, operator: NotIn, values: ["false"]}
+  matchConditions:
+    - name: has-no-sidecar-yet
+      expression: >-
+        !object.spec.containers.exists(c, c.name == "logsidecar") &&
+        !object.spec.?initContainers.orValue([]).exists(c, c.name == "logsidecar")
+    # A subPathExpr refers to Ray's variables. The sidecar lacks them and would never start.
+    - name: mount-can-be-shared
+      expression: >-
+        !object.spec.containers[0].?volumeMounts.orValue([]).exists(m,
+          m.mountPath in ["/tmp/ray", "/tmp/ray/"] && has(m.subPathExpr))
+  variables:
+    - name: image
+      expression: '"logsidecar:0.1.0"'
+    - name: ray
+      expression: object.spec.containers[0]
+    - name: rayMounts
+      expression: >-
+        variables.ray.?volumeMounts.orValue([]).filter(m, m.mountPath in ["/tmp/ray", "/tmp/ray/"])
+    - name: rayEnv
+      expression: variables.ray.?env.orValue([])
+    - name: rotationIndex
+      expression: variables.rayEnv.map(e, e.name).lastIndexOf("RAY_ROTATION_MAX_BYTES")
+    - name: zoneIndex
+      expression: variables.rayEnv.map(e, e.name).lastIndexOf("TZ")
+    - name: uid
+      expression: >-
+        variables.ray.?securityContext.?runAsUser
+          .or(object.spec.?securityContext.?runAsUser).orValue(1000)
+  mutations:
+    # One mutation, so that rotation is never turned off in a pod that gets no sidecar.
+    # The values of a CEL map must be of one type, which is what each dyn() is for.
+    - patchType: JSONPatch
+      jsonPatch:
+        expression: |-
+          (has(object.spec.initContainers) ? [] :
+            [JSONPatch{op: "add", path: "/spec/initContainers", value: []}]) +
+          (has(object.spec.volumes) ? [] :
+            [JSONPatch{op: "add", path: "/spec/volumes", value: []}]) +
+          (has(variables.ray.env) ? [] :
+            [JSONPatch{op: "add", path: "/spec/containers/0/env", value: []}]) +
+          (has(variables.ray.volumeMounts) ? [] :
+            [JSONPatch{op: "add", path: "/spec/containers/0/volumeMounts", value: []}]) +
+
+          [JSONPatch{op: "add", path: "/spec/initContainers/0", value: {
+            "name": dyn("logsidecar"),
+            "image": dyn(variables.image),
+            "restartPolicy": dyn("Always"),
+            "envFrom": dyn([
+              {"configMapRef": {"name": dyn("logsidecar"), "optional": dyn(true)}},
+              {"secretRef": {"name": dyn("logsidecar"), "optional": dyn(true)}}
+            ]),
+            "env": dyn([
+              ["POD", "metadata.name"],
+              ["NAMESPACE", "metadata.namespace"],
+              ["NODE", "spec.nodeName"],
+              ["CLUSTER", "metadata.labels['ray.io/cluster']"],
+              ["GROUP", "metadata.labels['ray.io/group']"]
+            ].map(e, {"name": dyn(e[0]), "valueFrom": dyn({"fieldRef": {"fieldPath": e[1]}})}) + [
+              ["LOGSIDECAR_LABELS",
+                "pod=$(POD),namespace=$(NAMESPACE),node=$(NODE),cluster=$(CLUSTER),group=$(GROUP)"],
+              ["LOGSIDECAR_DIR", "/tmp/ray"],
+              ["LOGSIDECAR_DISK_BYTES", "2GiB"],
+              ["LOGSIDECAR_WHEN_FULL", "drop-oldest"],
+              ["LOGSIDECAR_WHEN_SINK_INVALID", "outage"],
+              ["LOGSIDECAR_TERMINATION_LOG", "/dev/termination-log"],
+              ["LOGSIDECAR_LISTEN", ":9464"]
+            ].map(e, {"name": dyn(e[0]), "value": dyn(e[1])})),
+            "ports": dyn([{"name": dyn("log-metrics"), "containerPort": dyn(9464)}]),
+            "livenessProbe": dyn({
+              "httpGet": dyn({"path": dyn("/healthz"), "port": dyn(9464)}),
+              "periodSeconds": dyn(30),
+              "timeoutSeconds": dyn(10),
+              "failureThreshold": dyn(5)
+            }),
+            "resources": dyn({
+              "requests": {"cpu": "100m", "memory": "128Mi"},
+              "limits": {"cpu": "100m", "memory": "128Mi"}
+            }),
+            "securityContext": dyn({
+              "runAsUser": dyn(variables.uid),
+              "runAsGroup": dyn(100),
+              "runAsNonRoot": dyn(variables.uid != 0),
+              "readOnlyRootFilesystem": dyn(true),
+              "allowPrivilegeEscalation": dyn(false),
+              "capabilities": dyn({"drop": ["ALL"]}),
+              "seccompProfile": dyn({"type": "RuntimeDefault"})
+            }),
+            "terminationMessagePolicy": dyn("FallbackToLogsOnError"),
+            "volumeMounts": dyn([size(variables.rayMounts) == 0 ?
+              {"name": "logsidecar", "mountPath": "/tmp/ray"} :
+              {"name": string(variables.rayMounts[0].name), "mountPath": "/tmp/ray",
+                "subPath": string(variables.rayMounts[0].?subPath.orValue(""))}])
+          }}] +
+
+          (size(variables.rayMounts) > 0 ? [] : [
+            JSONPatch{op: "add", path: "/spec/volumes/-",
+              value: {"name": dyn("logsidecar"), "emptyDir": dyn({})}},
+            JSONPatch{op: "add", path: "/spec/containers/0/volumeMounts/-",
+              value: {"name": "logsidecar", "mountPath": "/tmp/ray"}}
+          ]) +
+
+          [JSONPatch{
+            op: variables.rotationIndex < 0 ? "add" : "replace",
+            path: "/spec/containers/0/env/" +
+              (variables.rotationIndex < 0 ? "-" : string(variables.rotationIndex)),
+            value: {"name": "RAY_ROTATION_MAX_BYTES", "value": "0"}
+          }] +
+
+          (variables.zoneIndex < 0 ?
+            ["/spec/containers/0/env/-", "/spec/initContainers/0/env/-"].map(path,
+              JSONPatch{op: "add", path: path, value: {"name": "TZ", "value": "UTC"}}) :
+            [JSONPatch{op: "copy", path: "/spec/initContainers/0/env/-",
+              from: "/spec/containers/0/env/" + string(variables.zoneIndex)}])
+---
+apiVersion: admissionregistration.k8s.io/v1beta1
+kind: MutatingAdmissionPolicyBinding
+metadata:
+  name: logsidecar
+spec:
+  policyName: logsidecar
+  matchResources:
+    namespaceSelector:
+      matchLabels:
+        logsidecar/inject: "true"
