@@ -12,10 +12,17 @@ _FOLLOWED = re.compile(
     r"((io_|java-)?worker.*|raylet.*\.err|gcs_server.*\.err|monitor.*\.log|events/.*"
     r"|runtime_env_setup-.*|tpu_logs/.*)"
 )
-MARKER_NAMES = ("job_id", "task_name", "actor_name")
-MAX_MARKER_BYTES = 1024
 PRIVATE_DIRECTORY = "export_events"
-TQDM_CONTROL_LINE = '{"__magic_token__": "__ray_tqdm_magic_token__"'
+
+# Ray writes these into a worker's output, even after half a line. There, a space or a quote
+# tells text that merely mentions a marker from the marker itself.
+CONTROL_LINE = re.compile(
+    r":(?P<name>job_id(?=:[0-9a-f]{8}$)|(?:task|actor)_name):"
+    r'(?P<value>(?:(?<=^:task_name:)|(?<=^:actor_name:)).{0,1024}+|[^\s"][^"\n]{0,1023}+)$'
+    r'|\{"__magic_token__": "__ray_tqdm_magic_token__"'
+)
+CONTROL_LINE_HINTS = ("_name:", ":job_id:", "__ray_tqdm_magic_token__")
+_WORKER_OUTPUT = re.compile(r"(?:io_|java-)?worker-.*")
 
 _WORKER_ID = "(?P<worker_id>[0-9a-f]{56})"
 _PID = "(?P<pid>[0-9]{1,10})"
@@ -76,18 +83,25 @@ def role(path: str) -> Role | None:
 
 
 def name_fields(path: str) -> dict[str, str | int]:
-    """What the path of a file in Ray's `logs/` says about its writer."""
-    place = locate(path)
-    if place is None:
-        return {}
-    session, name = place
+    """What the path of a file says about its writer. A worker's id tells even outside `logs/`."""
+    if place := locate(path):
+        return {"session": place[0], **_fields_of_name(place[1])}
+    fields = _fields_of_name(without_backup_number(path).rpartition("/")[2])
+    return fields if "worker_id" in fields else {}
+
+
+def _fields_of_name(name: str) -> dict[str, str | int]:
     stem = name.rpartition(".")[0]
     for component, pattern in _NAMES:
         if match := re.fullmatch(pattern, stem):
             known = {k: v for k, v in match.groupdict().items() if v and v != _PRESTARTED}
             pid = {"pid": int(known["pid"])} if "pid" in known else {}
-            return {"session": session, "component": component, **known, **pid}
-    return {"session": session}
+            return {"component": component, **known, **pid}
+    return {}
+
+
+def has_control_lines(path: str) -> bool:
+    return bool(_WORKER_OUTPUT.fullmatch(path.rpartition("/")[2]) and name_fields(path))
 
 
 def marker_fields(markers: Mapping[str, str]) -> dict[str, str]:
@@ -102,12 +116,12 @@ def marker_fields(markers: Mapping[str, str]) -> dict[str, str]:
 def markers_after(data: bytes, markers: Mapping[str, str]) -> dict[str, str]:
     """The markers in force after the whole lines of `data`, given those in force before."""
     found = dict(markers)
-    whole_lines = data.rfind(b"\n")
-    for name in MARKER_NAMES:
-        prefix = f":{name}:".encode()
-        start = data.rfind(prefix, 0, max(whole_lines, 0))
-        if start >= 0:
-            end = data.index(b"\n", start)
-            if end - start <= MAX_MARKER_BYTES:
-                found[name] = data[start + len(prefix) : end].decode(errors="replace").strip()
+    for name in ("job_id", "task_name", "actor_name"):
+        end = max(data.rfind(b"\n"), 0)
+        while (hint := data.rfind(f":{name}:".encode(), 0, end)) >= 0:
+            end = data.rfind(b"\n", 0, hint) + 1
+            line = data[end : data.index(b"\n", hint)].decode(errors="replace").rstrip("\r")
+            if (match := CONTROL_LINE.search(line)) and match["name"] == name:
+                found[name] = match["value"].strip()
+                break
     return found

@@ -1,5 +1,6 @@
 """Records as sinks need them: JSON, times as numbers, and ids."""
 
+import re
 import zlib
 from collections.abc import Sequence
 from datetime import datetime
@@ -7,7 +8,18 @@ from typing import Any
 
 import orjson
 
+from logsidecar.records.levels import LEVELS
 from logsidecar.records.model import Records
+
+_BEFORE_MESSAGE: dict[str | None, bytes] = {None: b'","message":"'}
+_BEFORE_MESSAGE |= {level: b'","level":"%s","message":"' % level.encode() for level in LEVELS}
+# JSON leaves this character alone, so a whole column can be escaped at once and split again.
+_SEPARATOR = "\x7f"
+# JSON allows these raw, but terminals obey the C1 controls and some readers end a line at the rest.
+_UNSAFE = (
+    (b"\xc2", re.compile(rb"\xc2[\x80-\x9f]")),
+    (b"\xe2", re.compile(rb"\xe2\x80[\xa8\xa9]")),
+)
 
 
 def dumps(value: Any) -> bytes:
@@ -15,11 +27,76 @@ def dumps(value: Any) -> bytes:
 
 
 def ndjson(records: Sequence[Records]) -> bytes:
-    return b"".join(dumps(row) + b"\n" for run in records for row in run.rows())
+    pieces: list[bytes] = []
+    for run in filter(None, records):
+        pieces += _pieces(run)
+    encoded = b"".join(pieces)
+    for first_byte, pattern in _UNSAFE:
+        if first_byte in encoded:
+            encoded = pattern.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), encoded)
+    return encoded
+
+
+def _pieces(run: Records) -> list[bytes]:
+    """Works by column, and encodes once what the records share."""
+    count, time, level = len(run), run.times[0], run.levels[0]
+    ending = _members(run.common) + b"}\n"
+    columns: list[bytes | list[bytes]] = [b'{"time":"']
+    columns.append(time.encode() if run.times.count(time) == count else _escaped(run.times))
+    if run.levels.count(level) == count:
+        columns.append(_BEFORE_MESSAGE[level])
+    else:
+        columns.append([_BEFORE_MESSAGE[level] for level in run.levels])
+    columns += [_escaped(run.messages), b'","offset":', orjson.dumps(run.offsets)[1:-1].split(b",")]
+    columns.append(_endings(run, ending) if run.extras else ending)
+    return _interleaved(columns, count)
+
+
+def _interleaved(columns: list[bytes | list[bytes]], count: int) -> list[bytes]:
+    row: list[bytes] = []
+    varying: dict[int, list[bytes]] = {}
+    for column in columns:
+        if isinstance(column, list):
+            varying[len(row)] = column
+            row.append(b"")
+        elif row and row[-1]:
+            row[-1] += column
+        else:
+            row.append(column)
+    pieces = row * count
+    for position, values in varying.items():
+        pieces[position :: len(row)] = values
+    return pieces
+
+
+def _escaped(texts: list[str]) -> list[bytes]:
+    escaped = orjson.dumps(_SEPARATOR.join(texts)).split(_SEPARATOR.encode())
+    if len(escaped) != len(texts):
+        return [orjson.dumps(text)[1:-1] for text in texts]
+    escaped[0] = escaped[0][1:]
+    escaped[-1] = escaped[-1][:-1]
+    return escaped
+
+
+def _endings(run: Records, ending: bytes) -> list[bytes]:
+    endings = [ending] * len(run)
+    names = run.common.keys()
+    for index, extra in run.extras.items():
+        if extra and names.isdisjoint(extra):
+            endings[index] = b",%s%s" % (orjson.dumps(extra, str)[1:-1], ending)
+        else:
+            endings[index] = _members({**run.common, **extra}) + b"}\n"
+    return endings
+
+
+def _members(fields: Any) -> bytes:
+    return b"," + dumps(dict(fields))[1:-1] if fields else b""
 
 
 def epoch_ns(records: Records) -> list[int]:
-    return [round(datetime.fromisoformat(t).timestamp() * 1e6) * 1000 for t in records.times]
+    parse = datetime.fromisoformat
+    known = {time: round(parse(time).timestamp() * 1e6) * 1000 for time in set(records.times)}
+    return [known[time] for time in records.times]
 
 
 def record_ids(records: Records) -> list[str]:

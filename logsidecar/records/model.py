@@ -10,6 +10,8 @@ from logsidecar.units import KIB
 CHUNK_BYTES = 256 * KIB
 # Bounds the memory that a chunk of very short lines takes.
 CHUNK_RECORDS = 4096
+# Of the file's bytes. A bad byte becomes three, which still stays below Loki's 256 KB.
+MAX_RECORD_BYTES = 64 * KIB
 
 # All that decoding remembers between chunks. It is JSON, small, and never changed in place.
 Context = Mapping[str, Any]
@@ -30,6 +32,13 @@ class Timing(NamedTuple):
     final: bool  # nothing follows the chunk: hold nothing back
 
 
+class Part(NamedTuple):
+    """Which piece of an oversized record this is."""
+
+    number: int  # from 1
+    continued: bool
+
+
 @dataclass(slots=True)
 class Records:
     """Consecutive records of one stream, by column, because work per line is what costs."""
@@ -37,7 +46,7 @@ class Records:
     common: Mapping[str, Any]  # file, stream, labels and whatever else they all share
     offsets: list[int]
     messages: list[str]
-    times: list[str]  # RFC 3339
+    times: list[str]  # RFC 3339 in UTC, all of one width, so they sort as text
     levels: list[str | None]
     extras: dict[int, dict[str, Any]] = field(default_factory=dict)  # by index; wins over `common`
 
@@ -45,13 +54,15 @@ class Records:
         return len(self.offsets)
 
     def slice(self, start: int, stop: int) -> "Records":
+        extras = self.extras
+        indexes = range(start, min(stop, len(self))) if extras else ()
         return Records(
             self.common,
             self.offsets[start:stop],
             self.messages[start:stop],
             self.times[start:stop],
             self.levels[start:stop],
-            {i - start: extra for i, extra in self.extras.items() if start <= i < stop},
+            {index - start: extras[index] for index in indexes if index in extras},
         )
 
     def rows(self) -> Iterator[dict[str, Any]]:

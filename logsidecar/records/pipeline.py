@@ -1,31 +1,38 @@
 """Bytes in, records out."""
 
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
-from itertools import accumulate
+from functools import lru_cache, partial
 from typing import Any
 
+from logsidecar import ray
+from logsidecar.records import filters, parsing, utf16
+from logsidecar.records.assembly import assemble
+from logsidecar.records.clock import Clock, time_text
 from logsidecar.records.fields import source_fields
-from logsidecar.records.model import (
-    CHUNK_BYTES,
-    CHUNK_RECORDS,
-    Context,
-    Decoded,
-    Records,
-    Source,
-    Timing,
-)
+from logsidecar.records.grouping import Grouped, Grouper
+from logsidecar.records.lines import Lines, split_lines
+from logsidecar.records.markers import Change, take_markers
+from logsidecar.records.model import CHUNK_BYTES, Context, Decoded, Records, Source, Timing
+from logsidecar.records.redaction import redactor
+from logsidecar.records.traces import FirstLines, Traces
 from logsidecar.settings.model import Settings
 
 
-def _time(ns: int) -> str:
-    return datetime.fromtimestamp(ns / 1e9, UTC).isoformat(timespec="microseconds")
-
-
 class Pipeline:
+    """Decodes streams for one sink. It keeps nothing between calls: that is the context's job."""
+
     def __init__(self, settings: Settings, options: Mapping[str, Any] | None = None) -> None:
         self._settings = settings
         self._options = options or {}
+        self._filters = any(map(self._options.get, filters.OPTIONS))
+        self._redactor = redactor(options)
+        self._grammar: Traces | FirstLines | None = None
+        if not isinstance(settings.multiline, str):
+            self._grammar = FirstLines(settings.multiline)
+        elif settings.multiline == "auto":
+            custom = None if isinstance(settings.parse, str) else settings.parse
+            self._grammar = Traces(partial(parsing.announces, custom=custom))
 
     def wants(self, source: Source) -> bool:
         include, exclude = self._options.get("INCLUDE"), self._options.get("EXCLUDE")
@@ -34,7 +41,8 @@ class Pipeline:
         return not include or bool(include.match(source.file))
 
     def context_at(self, head: bytes, markers: Mapping[str, str]) -> Context:
-        return {"markers": dict(markers)}
+        """For starting in mid-stream, given the stream's first bytes and the markers in force."""
+        return _without_empty({"encoding": utf16.encoding_of(head), "markers": dict(markers)})
 
     def decode(
         self,
@@ -45,26 +53,125 @@ class Pipeline:
         context: Context,
         timing: Timing,
     ) -> Decoded:
-        *lines, tail = data.split(b"\n", CHUNK_RECORDS)
-        full = len(lines) == CHUNK_RECORDS
-        stuck = len(data) >= CHUNK_BYTES and not lines
-        if tail and not full and (timing.final or timing.silent_s >= 3 or stuck):
-            lines.append(tail)
-            tail = b""
-        offsets = list(accumulate((len(line) + 1 for line in lines), initial=offset))[:-1]
-        messages = [line.decode(errors="replace") for line in lines]
-        times = [_time(marks[0][1])] * len(lines)
-        run = Records(self._common(source), offsets, messages, times, [None] * len(lines))
-        wake = 3 - timing.silent_s if tail and not full and len(data) < CHUNK_BYTES else None
-        return Decoded([run] if lines else [], offset + len(data) - len(tail), context, wake)
+        """A pure function of its arguments, so that a replay gives the same records."""
+        if len(data) > CHUNK_BYTES:
+            data, timing = data[:CHUNK_BYTES], _with_more_to_come(timing)
+        decoded = self._decode(source, offset, data, marks, context, timing)
+        if decoded.end == offset and len(data) == CHUNK_BYTES:
+            # No more bytes will be offered until some are taken.
+            return self._decode(source, offset, data, marks, context, timing, hold=False)
+        return decoded
 
     def notice(
         self, source: Source, offset: int, time_ns: int, message: str, **fields: Any
     ) -> Records:
+        """A record of logsidecar's own, in the stream that it is about."""
         extras = {0: {"notice": True, "fields": fields}}
-        return Records(
-            self._common(source), [offset], [message], [_time(time_ns)], ["warning"], extras
-        )
+        message = message.encode(errors="backslashreplace").decode()
+        common = self._common(source, {})
+        return Records(common, [offset], [message], [time_text(time_ns)], ["warning"], extras)
 
-    def _common(self, source: Source) -> dict[str, Any]:
-        return {**(self._settings.labels or {}), **source_fields(source)}
+    def _decode(
+        self,
+        source: Source,
+        offset: int,
+        data: bytes,
+        marks: Sequence[tuple[int, int]],
+        context: Context,
+        timing: Timing,
+        hold: bool = True,
+    ) -> Decoded:
+        after = dict(context)
+        if offset == 0:
+            after["encoding"] = utf16.encoding_of(data)
+        lines = _split(data, offset, after, timing)
+        if not hold and lines.end == offset:
+            lines = _split(data, offset, after, timing._replace(final=True))
+        if lines.full:
+            timing = _with_more_to_come(timing)
+        markers = context.get("markers", {}) if _has_markers(source) else {}
+        changes = take_markers(lines, markers) if _has_markers(source) else []
+
+        grouped = Grouped(len(lines.texts))
+        if self._grammar:
+            grouper = Grouper(
+                self._grammar, lines, offset, timing._replace(final=timing.final or not hold)
+            )
+            grouped = grouper.group(context.get("group", {}))
+        after["group"] = grouped.state
+        if grouped.count == len(lines.texts):
+            end, wake_after_s, after["line"] = lines.end, lines.wake_after_s, lines.state
+        else:
+            end, wake_after_s = lines.offsets[grouped.count], grouped.wake_after_s
+            after["line"] = context.get("line") if end == offset else None
+        changes = [(-1, markers), *(change for change in changes if change[0] < end)]
+        after["markers"] = changes[-1][1]
+
+        clock = Clock(self._settings.timezone, context.get("clock", {}))
+        marks = marks or [(offset, timing.now_ns)]
+        records, after["split"] = assemble(
+            lines, grouped, marks, self._settings.parse, clock, context.get("split", {})
+        )
+        after["clock"] = clock.state
+
+        decoded = Decoded([], end, {}, wake_after_s)
+        if self._redactor:
+            self._redactor.redact(records)
+        after["filters"] = None
+        if self._filters:
+            records, after["filters"] = self._filter(records, context, timing, decoded)
+        decoded.records = self._runs(source, records, changes)
+        decoded.context = _without_empty(after)
+        return decoded
+
+    def _filter(
+        self, records: Records, context: Context, timing: Timing, decoded: Decoded
+    ) -> tuple[Records, Context]:
+        state = context.get("filters", {})
+        filtered = filters.apply_filters(self._options, records, decoded.end, state, timing)
+        waits = [wait for wait in (decoded.wake_after_s, filtered.wake_after_s) if wait is not None]
+        decoded.wake_after_s = min(waits, default=None)
+        decoded.filtered_records = filtered.left_out_records
+        decoded.filtered_bytes = filtered.left_out_bytes
+        return filtered.records, filtered.state
+
+    def _runs(self, source: Source, records: Records, changes: list[Change]) -> list[Records]:
+        """Divides the records where the markers change."""
+        stops = [
+            *(bisect_right(records.offsets, offset) for offset, _ in changes[1:]),
+            len(records),
+        ]
+        runs, start = [], 0
+        for (_, markers), stop in zip(changes, stops, strict=True):
+            if stop > start:
+                run = records if stop - start == len(records) else records.slice(start, stop)
+                run.common = self._common(source, markers)
+                runs.append(run)
+                start = stop
+        return runs
+
+    def _common(self, source: Source, markers: Mapping[str, str]) -> dict[str, Any]:
+        marked = ray.marker_fields(markers)
+        if self._redactor:
+            marked = self._redactor.value(marked)
+        return {**(self._settings.labels or {}), **source_fields(source), **marked}
+
+
+def _split(data: bytes, offset: int, context: Context, timing: Timing) -> Lines:
+    state = context.get("line", {})
+    if encoding := context.get("encoding"):
+        return utf16.split_utf16_lines(data, offset, state, timing, encoding)
+    return split_lines(data, offset, state, timing)
+
+
+@lru_cache(maxsize=512)
+def _has_markers(source: Source) -> bool:
+    return ray.has_control_lines(f"{source.root}/{source.file}")
+
+
+def _with_more_to_come(timing: Timing) -> Timing:
+    return Timing(timing.now_ns, silent_s=0, held_s=0, final=False)
+
+
+def _without_empty(context: Context) -> Context:
+    return {key: value for key, value in context.items() if value}

@@ -4,19 +4,92 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from logsidecar.records.model import Records
+
 MASK = "[REDACTED]"
+
+_SECRET_NAME = (
+    r"secret_?access_?key|session_?token|account_?key|shared_?access_?key|client_?secret"
+    r"|api[_-]?key|access_token|auth_token|private_key|password|passwd"
+)
+_ASSIGNED = r"""\\?["']?[ \t]{0,8}[=:][ \t]{0,8}"""
+_VALUE = r"""(?:(?<=["'])[^"'\\\r\n]+|[^\s"'\\&;,]+)"""
+# Raw text may have a colour between a word and its value.
+_SPACE = r"(?:[ \t]|%20|\x1b\[[\d;]{0,16}m){1,8}"
+# (hints, pattern). A pattern runs only on text that holds one of its hints in lower case, and
+# its first group is kept.
+_BUILT_IN = (
+    (("bearer",), rf"(?i)(bearer{_SPACE})[\w.~+/=-]+"),
+    (("authorization",), rf"""(?i)(authorization{_ASSIGNED}\\?["']?(?:basic|token) )[\w+/=.-]+"""),
+    (("@",), r"(://[^\s:/@]{0,256}+:)[^\s/]{1,512}(?=@)"),
+    (("akia", "asia"), r"()(?:AKIA|ASIA)[A-Z0-9]{16}"),
+    (("aiza", "ya29."), r"()(?:AIza[\w-]{35}|ya29\.[\w.-]{20,})"),
+    (
+        ("sig=", "signature=", "-token="),
+        r"(?i)([?&;](?:sig|[\w-]{0,9}signature|x-amz-security-token)=)[^\s&\"']+",
+    ),
+    (
+        ("private key-----",),
+        r"(-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----)(?:[A-Za-z0-9+/=\r\n]|\\[rn])+(?<![\r\n])",
+    ),
+    (
+        ("key", "token", "secret", "passw"),
+        rf"""(?i)((?:{_SECRET_NAME}){_ASSIGNED}(?:\\?["'])?){_VALUE}""",
+    ),
+)
 
 
 class Redactor:
-    def __init__(self, pattern: re.Pattern[str]) -> None:
+    def __init__(self, built_in: bool, pattern: re.Pattern[str] | None) -> None:
+        self._built_in = [(hints, re.compile(p)) for hints, p in _BUILT_IN] if built_in else []
+        self._secret_name = re.compile(rf"(?i)(?:{_SECRET_NAME})$" if built_in else "(?!)")
         self._pattern = pattern
 
     def text(self, text: str) -> str:
-        return self._pattern.sub(MASK, text)
+        return self._masked(text, self._hinted(text))
+
+    def value(self, value: Any) -> Any:
+        """Masks within a JSON value, and all of what a key names as a secret."""
+        if isinstance(value, str):
+            return self.text(value)
+        if isinstance(value, dict):
+            return {
+                self.text(key): MASK if self._secret_name.search(key) else self.value(item)
+                for key, item in value.items()
+            }
+        if isinstance(value, list):
+            return [self.value(item) for item in value]
+        if self._pattern and type(value) in (int, float) and self.text(str(value)) != str(value):
+            return MASK
+        return value
+
+    def redact(self, records: Records) -> None:
+        patterns = self._hinted("\n".join(records.messages))
+        if patterns or self._pattern:
+            records.messages = [self._masked(message, patterns) for message in records.messages]
+        for extra in records.extras.values():
+            for key in extra.keys() - {"part", "continued", "notice"}:
+                extra[key] = self.value(extra[key])
+
+    def _hinted(self, text: str) -> list[re.Pattern[str]]:
+        lower = text.lower()
+        return [pattern for hints, pattern in self._built_in if any(map(lower.__contains__, hints))]
+
+    def _masked(self, text: str, patterns: list[re.Pattern[str]]) -> str:
+        for pattern in patterns:
+            text = pattern.sub(_mask_after_group, text)
+        return self._pattern.sub(_mask_unless_empty, text) if self._pattern else text
+
+
+def _mask_after_group(match: re.Match[str]) -> str:
+    return match[1] + MASK
+
+
+def _mask_unless_empty(match: re.Match[str]) -> str:
+    return MASK if match[0] else ""
 
 
 def redactor(options: Mapping[str, Any] | None) -> Redactor | None:
     options = options or {}
-    if options.get("REDACT_PATTERN"):
-        return Redactor(options["REDACT_PATTERN"])
-    return Redactor(re.compile(r"(?<=Bearer )\S+|AKIA\w{16}")) if options.get("REDACT") else None
+    built_in, pattern = bool(options.get("REDACT")), options.get("REDACT_PATTERN")
+    return Redactor(built_in, pattern) if built_in or pattern else None

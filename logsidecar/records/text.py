@@ -63,7 +63,7 @@ class TextFormatter:
     def _format_run(self, run: Records, prefix: str) -> str:
         messages = list(run.messages)
         for index, extra in run.extras.items():
-            messages[index] = _with_details(messages[index], extra)
+            messages[index] = with_details(messages[index], extra)
         if not (self._colour or self._times):
             return _prefixed("\n".join(messages), prefix, "") if messages else ""
         lines = []
@@ -80,7 +80,7 @@ def _prefixed(text: str, before: str, after: str) -> str:
     return before + printable(text).replace("\n", f"{after}\n{before}") + after + "\n"
 
 
-def _with_details(message: str, extra: Mapping[str, Any]) -> str:
+def with_details(message: str, extra: Mapping[str, Any]) -> str:
     """A JSON line keeps its trace under a key of its own, and a reader wants to see it."""
     if extra.get("notice"):
         return f"[logsidecar] {message}"

@@ -1,0 +1,137 @@
+"""Time stamps, in the many ways they are written, as UTC."""
+
+import re
+from bisect import bisect_left
+from collections.abc import Sequence
+from datetime import datetime, timedelta, tzinfo
+from functools import lru_cache
+
+from logsidecar.records.model import Context
+
+MINUTE = r"\d\d\d\d[-/]\d\d[-/]\d\d[ T]\d\d:\d\d"
+SECOND = r"[0-5]\d"
+ZONE = r"Z|[+-]\d\d(?::?\d\d)?| [+-]\d\d:?\d\d\b| UTC\b| GMT\b"
+
+_ISO = re.compile(rf"({MINUTE}):({SECOND})(?:[.,](\d+))?({ZONE}|)$", re.ASCII)
+_EPOCH = re.compile(r"\d{9,19}(?:\.\d{1,9})?", re.ASCII)
+_MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
+_MONTH = rf"(?P<month>{'|'.join(_MONTHS)})"
+_CLOCK = rf"(?P<minute>\d\d:\d\d):(?P<second>{SECOND})(?:[.,](?P<fraction>\d+))?"
+_WITH_MONTH_NAME = (
+    rf"(?:\w+, )?(?P<day>\d\d?)[ /-]{_MONTH}[ /-](?P<year>\d{{4}})[ :]{_CLOCK}(?P<zone>{ZONE})?",
+    rf"(?:\w+ )?{_MONTH} +(?P<day>\d\d?) {_CLOCK}(?P<zone>{ZONE})?(?: (?P<year>\d{{4}}))?",
+)
+# From 2000 to 2200: a number outside is a duration or a count, and no back end takes such a time.
+_EARLIEST_S, _LATEST_S = 946_684_800, 7_258_118_400
+# Threads write their stamps a little out of order, and marks are a little late.
+_SLACK_S = 120
+_NO_ZONE_EPOCH = datetime(1970, 1, 1)
+
+
+@lru_cache(maxsize=256)
+def _minute_text(epoch_minute: int) -> str:
+    return (_NO_ZONE_EPOCH + timedelta(minutes=epoch_minute)).isoformat()[:17]
+
+
+def time_text(ns: int) -> str:
+    minute, microseconds = divmod(ns // 1000, 60_000_000)
+    digits = str(100_000_000 + microseconds)
+    return f"{_minute_text(minute)}{digits[1:3]}.{digits[3:]}Z"
+
+
+def written_times(offsets: Sequence[int], marks: Sequence[tuple[int, int]]) -> list[str]:
+    """For each offset, the time of the last mark at or before it."""
+    times: list[str] = []
+    stops = [*(bisect_left(offsets, offset) for offset, _ in marks[1:]), len(offsets)]
+    for (_, ns), stop in zip(marks, stops, strict=False):
+        if stop > len(times):
+            times += [time_text(ns)] * (stop - len(times))
+    return times
+
+
+@lru_cache(maxsize=256)
+def _instants(minute: str, zone: str, local: tzinfo | None) -> tuple[int, int] | None:
+    """The first and last time that clocks showed this minute, in seconds since the epoch."""
+    zone = "Z" if zone.strip().isalpha() else zone.strip()
+    try:
+        wall = datetime.fromisoformat(minute.replace("/", "-") + zone)
+        wall = wall if zone else wall.replace(tzinfo=local)
+        first, last = int(wall.timestamp()), int(wall.replace(fold=1).timestamp())
+    except (ValueError, OverflowError, OSError):
+        return None
+    return (first, max(first, last)) if _EARLIEST_S <= first < _LATEST_S else None
+
+
+class Clock:
+    """Reads the stamps of one stream, in order. `written` is a time that its marks gave."""
+
+    def __init__(self, zone: tzinfo | None, state: Context) -> None:
+        self._zone = zone
+        self.state = state
+        self.minutes: dict[str, str] = {}  # what `minute` gave, where nothing else decides it
+
+    def minute(self, minute: str, zone: str, written: str) -> str | None:
+        """A stamp's date, hour and minute in UTC, ready for its seconds."""
+        if known := self.minutes.get(minute + zone):
+            return known
+        instants = _instants(minute, zone, self._zone)
+        if instants is None:
+            return None
+        first, last = instants
+        if first != last:
+            return _minute_text(self._in_repeated_hour(first, last, written) // 60)
+        self.minutes[minute + zone] = _minute_text(first // 60)
+        return self.minutes[minute + zone]
+
+    def stamp(self, minute: str, second: str, fraction: str, zone: str, written: str) -> str | None:
+        start = self.minute(minute, zone, written)
+        return start and f"{start}{second}.{(fraction + '000000')[:6]}Z"
+
+    def stamp_without_year(
+        self, minute: str, second: str, fraction: str, written: str
+    ) -> str | None:
+        """The latest such time that is not well after the line was written."""
+        latest = (datetime.fromisoformat(written) + timedelta(days=2)).isoformat(" ")
+        year = int(latest[:4]) - (minute > latest[5:16])
+        return self.stamp(f"{year}-{minute}", second, fraction, "", written)
+
+    def read(self, value: object, written: str) -> str | None:
+        """The time in a field's value, if it holds one."""
+        if isinstance(value, int | float):
+            return _from_epoch(value)
+        if not isinstance(value, str) or len(value) > 64:
+            return None
+        if match := _ISO.match(value):
+            return self.stamp(match[1], match[2], match[3] or "", match[4], written)
+        if _EPOCH.fullmatch(value):
+            return _from_epoch(float(value) if "." in value else int(value))
+        for pattern in _WITH_MONTH_NAME:
+            if match := re.fullmatch(pattern, value, re.ASCII):
+                return self._from_named(match.groupdict(""), written)
+        return None
+
+    def _from_named(self, stamp: dict[str, str], written: str) -> str | None:
+        minute = f"{_MONTHS.index(stamp['month']) + 1:02}-{stamp['day']:0>2} {stamp['minute']}"
+        seconds = stamp["second"], stamp["fraction"]
+        if stamp["year"]:
+            return self.stamp(f"{stamp['year']}-{minute}", *seconds, stamp["zone"], written)
+        return self.stamp_without_year(minute, *seconds, written)
+
+    def _in_repeated_hour(self, first: int, last: int, written: str) -> int:
+        """The second pass has begun if the stamps jumped back, or the line was written in it."""
+        previous = self.state.get("previous", 0)
+        same_night = abs(first - previous) < last - first
+        second_pass = same_night and (self.state["second_pass"] or first < previous - _SLACK_S)
+        self.state = {"previous": first, "second_pass": second_pass}
+        written_s = datetime.fromisoformat(written).timestamp()
+        return last if second_pass or abs(written_s - last) < _SLACK_S else first
+
+
+def _from_epoch(number: float) -> str | None:
+    """Seconds, milliseconds, microseconds or nanoseconds: only one of them is plausible."""
+    for per_second in (1_000_000_000, 1, 1000, 1_000_000):
+        if _EARLIEST_S * per_second <= number < _LATEST_S * per_second:
+            if isinstance(number, float):
+                return time_text(round(number * 1e6 / per_second) * 1000)
+            return time_text(number * (1_000_000_000 // per_second))
+    return None

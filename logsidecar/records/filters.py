@@ -1,0 +1,77 @@
+"""Applies one sink's choice of records."""
+
+import re
+from collections.abc import Iterable, Mapping
+from itertools import pairwise
+from typing import Any, NamedTuple
+
+from logsidecar.records.levels import RANKS
+from logsidecar.records.model import Context, Records, Timing
+from logsidecar.records.storms import RateLimit, Repeats, Row
+
+OPTIONS = ("LEVEL", "MATCH", "DROP", "REPEATS", "RATE_LIMIT")
+
+
+class Filtered(NamedTuple):
+    records: Records
+    state: Context
+    wake_after_s: float | None
+    left_out_records: int
+    left_out_bytes: int
+
+
+def apply_filters(
+    options: Mapping[str, Any], records: Records, end: int, state: Context, timing: Timing
+) -> Filtered:
+    """`end` is the offset after the last record."""
+    extras = map(records.extras.get, range(len(records)))
+    columns = (records.offsets, records.messages, records.times, records.levels, extras)
+    rows: Iterable[Row] = map(Row._make, zip(*columns, strict=True))
+    if level := options.get("LEVEL"):
+        rows = [row for row in rows if RANKS[row.level] >= RANKS[level]]
+    verdicts = {}
+    for name, wanted in (("MATCH", True), ("DROP", False)):
+        if pattern := options.get(name):
+            rows, verdicts[name] = _matching(rows, pattern, wanted, state.get(name, True))
+    counters: dict[str, Repeats | RateLimit] = {}
+    for name, kind in (("REPEATS", Repeats), ("RATE_LIMIT", RateLimit)):
+        if options.get(name):
+            counters[name] = kind(options[name], state.get(name, {}), timing)
+            rows = counters[name].filter(rows)
+    kept = list(rows)
+
+    sent = {row.offset for row in kept if not (row.extra and row.extra.get("notice"))}
+    sizes = [stop - start for start, stop in pairwise([*records.offsets, end]) if start not in sent]
+    waits = [each.wake_after_s for each in counters.values() if each.wake_after_s is not None]
+    return Filtered(
+        _as_records(records.common, kept),
+        {name: each.state for name, each in counters.items()}
+        | {name: False for name, kept_last in verdicts.items() if not kept_last},
+        min(waits, default=None),
+        len(sizes),
+        sum(sizes),
+    )
+
+
+def _matching(
+    rows: Iterable[Row], pattern: re.Pattern[str], wanted: bool, keep: bool
+) -> tuple[list[Row], bool]:
+    """The later parts of a split record share the fate of its first. `keep` carries it over."""
+    kept = []
+    for row in rows:
+        if not row.extra or row.extra.get("part", 1) == 1:
+            keep = bool(pattern.search(row.message)) == wanted
+        if keep:
+            kept.append(row)
+    return kept, keep
+
+
+def _as_records(common: Mapping[str, Any], rows: list[Row]) -> Records:
+    return Records(
+        common,
+        [row.offset for row in rows],
+        [row.message for row in rows],
+        [row.time for row in rows],
+        [row.level for row in rows],
+        {index: row.extra for index, row in enumerate(rows) if row.extra},
+    )

@@ -1,0 +1,64 @@
+"""Reads a line as a JSON object without changing any of its values."""
+
+import json
+import math
+from typing import Any
+
+import orjson
+
+# Back ends refuse much deeper values, so such a line stays text.
+MAX_DEPTH = 30
+_AS_ZEROS = bytes.maketrans(b"-123456789", b"0" * 10)
+_BEYOND_64_BITS = b"0" * 20
+
+
+def may_hold_huge_integer(text: str) -> bool:
+    """orjson would round one to a float."""
+    return _BEYOND_64_BITS in text.encode().translate(_AS_ZEROS)
+
+
+def load_object(line: str, wary: bool) -> dict[str, Any] | None:
+    """`wary` says that this line or one near it may hold a huge integer."""
+    try:
+        value = _load_exactly(line) if wary and may_hold_huge_integer(line) else orjson.loads(line)
+    except orjson.JSONDecodeError:
+        value = _load_exactly(line)
+    if not isinstance(value, dict):
+        return None
+    nested = "[" in line or line.rfind("{") > 0
+    if nested and line.count("[") + line.count("{") > MAX_DEPTH and _too_deep(value):
+        return None
+    return value
+
+
+def _load_exactly(line: str) -> Any:
+    """Numbers that JSON readers would refuse or round become strings."""
+    try:
+        value = _EXACT.decode(line)
+        orjson.dumps(value)  # refuses half a surrogate pair
+    except (ValueError, RecursionError, orjson.JSONEncodeError):
+        return None
+    return value
+
+
+def _integer(text: str) -> int | str:
+    return int(text) if len(text) <= 20 and -(2**63) <= int(text) < 2**64 else text
+
+
+def _float(text: str) -> float | str:
+    return float(text) if math.isfinite(float(text)) else text
+
+
+_EXACT = json.JSONDecoder(parse_int=_integer, parse_float=_float, parse_constant=str)
+
+
+def _too_deep(value: dict[str, Any]) -> bool:
+    layer: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        layer = [
+            child
+            for parent in layer
+            for child in (parent.values() if isinstance(parent, dict) else parent)
+            if isinstance(child, dict | list)
+        ]
+    return bool(layer)

@@ -1,0 +1,156 @@
+"""Replaces floods of records with notices that count them."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from logsidecar.records.encoding import dumps
+from logsidecar.records.model import Context, Timing
+from logsidecar.records.parsing import TIME_KEYS
+
+MAX_CYCLE_LINES = 8
+_EXCERPT_CHARS = 200
+_RATE_NOTICE_S = 1.0
+# Stamped and unstamped lines of one file can be in different seconds at once.
+_SECONDS_COUNTED = 4
+_STAMP = re.compile(
+    r"(?:\d{4}[-/]\d\d[-/]\d\d[ T])?\d\d:\d\d:\d\d(?:[.,]\d+)?|\b(?:ts|time)=1\d{9}[\d.]*"
+)
+
+
+class Row(NamedTuple):
+    offset: int
+    message: str
+    time: str
+    level: str | None
+    extra: dict[str, Any] | None
+
+
+class _Seen(NamedTuple):
+    """A recent line, and its repeats that no notice has told of yet."""
+
+    excerpt: str
+    level: str | None
+    repeats: int
+    offset: int  # of the last repeat, so that the notice has an id of its own
+    time: str
+    seen_s: float
+
+
+class Repeats:
+    """Counts, rather than sends, a record that is one of the last few sent but for its stamp."""
+
+    def __init__(self, period_s: float, state: Context, timing: Timing) -> None:
+        self._period_s = period_s
+        self._timing = timing
+        self._now_s = timing.now_ns / 1e9
+        self._since_s: float | None = state.get("since_s")  # of the first repeat not told of
+        recent = {key: _Seen(*seen) for key, *seen in state.get("recent", ())}
+        self._recent = {
+            key: seen
+            for key, seen in recent.items()
+            if seen.repeats or self._now_s - seen.seen_s < period_s
+        }
+
+    @property
+    def state(self) -> Context:
+        recent = [[key, *seen] for key, seen in self._recent.items()]
+        return {"recent": recent, "since_s": self._since_s} if recent else {}
+
+    @property
+    def wake_after_s(self) -> float | None:
+        return _remaining_s(self._since_s, self._period_s, self._now_s)
+
+    def filter(self, rows: Iterable[Row]) -> Iterator[Row]:
+        recent, now_s = self._recent, self._now_s
+        for row in rows:
+            key = _identity(row)
+            if seen := recent.get(key):
+                recent[key] = _Seen(*seen[:2], seen.repeats + 1, row.offset, row.time, now_s)
+                self._since_s = now_s if self._since_s is None else self._since_s
+                continue
+            if self._since_s is not None:
+                yield from self._notices()
+            yield row
+            if key:
+                excerpt = row.message[:_EXCERPT_CHARS].partition("\n")[0]
+                recent[key] = _Seen(excerpt, row.level, 0, row.offset, row.time, now_s)
+            if len(recent) > MAX_CYCLE_LINES:
+                del recent[min(recent, key=lambda key: recent[key].offset)]
+        if self._timing.final or self.wake_after_s == 0:
+            yield from self._notices()
+
+    def _notices(self) -> Iterator[Row]:
+        self._since_s = None
+        for key, seen in sorted(self._recent.items(), key=lambda item: item[1].offset):
+            if seen.repeats:
+                self._recent[key] = seen._replace(repeats=0, seen_s=self._now_s)
+                message = f"repeated {seen.repeats} times: {seen.excerpt}"
+                extra = {"notice": True, "fields": {"repeated": seen.repeats}}
+                yield Row(seen.offset, message, seen.time, seen.level, extra)
+
+
+def _identity(row: Row) -> str:
+    """Empty for a part of a split record, which must stay whole."""
+    text = f"{row.level} {_STAMP.sub('', row.message, 1)}".encode()
+    if row.extra:
+        if "part" in row.extra:
+            return ""
+        fields = row.extra.get("fields", {})
+        text += dumps({key: value for key, value in fields.items() if key not in TIME_KEYS})
+    return hashlib.blake2b(text, digest_size=8).hexdigest()
+
+
+class RateLimit:
+    """Goes by the records' own times, so that a backlog is not taken for a flood."""
+
+    def __init__(self, per_second: int, state: Context, timing: Timing) -> None:
+        self._per_second = per_second
+        self._timing = timing
+        self._now_s = timing.now_ns / 1e9
+        self._sent: dict[str, int] = dict(state.get("sent", ()))
+        self._left_out: int = state.get("left_out", 0)
+        self._since_s: float | None = state.get("since_s")
+        self._last: list[Any] = state.get("last", [])  # offset and time of the last one left out
+
+    @property
+    def state(self) -> Context:
+        sent = [list(item) for item in self._sent.items()]
+        untold = {"left_out": self._left_out, "since_s": self._since_s, "last": self._last}
+        return {"sent": sent, **(untold if self._left_out else {})}
+
+    @property
+    def wake_after_s(self) -> float | None:
+        return _remaining_s(self._since_s, _RATE_NOTICE_S, self._now_s)
+
+    def filter(self, rows: Iterable[Row]) -> Iterator[Row]:
+        sent = self._sent
+        for row in rows:
+            second = row.time[:19]
+            if sent.get(second, 0) >= self._per_second:
+                is_count = row.extra and row.extra.get("notice")
+                self._left_out += row.extra["fields"]["repeated"] if row.extra and is_count else 1
+                self._last = [row.offset, row.time]
+                self._since_s = self._now_s if self._since_s is None else self._since_s
+                continue
+            if self._left_out:
+                yield self._notice()
+            yield row
+            sent[second] = sent.get(second, 0) + 1
+            if len(sent) > _SECONDS_COUNTED:
+                del sent[next(iter(sent))]
+        if self._left_out and (self._timing.final or self.wake_after_s == 0):
+            yield self._notice()
+
+    def _notice(self) -> Row:
+        count, self._left_out, self._since_s = self._left_out, 0, None
+        message = f"left out {count} records over the limit of {self._per_second} a second"
+        extra = {"notice": True, "fields": {"left_out": count}}
+        return Row(self._last[0], message, self._last[1], "warning", extra)
+
+
+def _remaining_s(since_s: float | None, period_s: float, now_s: float) -> float | None:
+    if since_s is None:
+        return None
+    return max(since_s + period_s - now_s, 0) if since_s <= now_s else 0  # the clock was set back
