@@ -1,0 +1,128 @@
+"""Which of the files that are there would be cut or removed, and whether they can be."""
+
+import dataclasses
+import errno
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+
+from logsidecar.direct import is_direct_file
+from logsidecar.inspection.checks import Finding
+from logsidecar.inspection.live_log import LiveLog
+from logsidecar.inspection.volume import Volume
+from logsidecar.rotation import cuts, policy
+from logsidecar.rotation.cuts import Abilities
+from logsidecar.settings import Settings
+from logsidecar.settings.model import PREFIX
+from logsidecar.streams import content, files
+from logsidecar.streams.model import Stream
+from logsidecar.units import format_size
+
+_NAMED = 3
+
+
+def check_files(settings: Settings, abilities: Abilities) -> Iterator[Finding]:
+    """Files with the same prospects are told of together."""
+    if not os.path.isdir(settings.dir):
+        return
+    volume = Volume(settings)
+    groups: dict[Finding, list[LiveLog]] = defaultdict(list)
+    try:
+        for log in volume.logs():
+            if not log.saved.closed and os.path.lexists(settings.dir / log.path):
+                for finding in _prospects(settings, abilities, log):
+                    groups[finding].append(log)
+    finally:
+        volume.close()
+    if volume.unreadable:
+        paths = [path or "." for path in sorted(volume.unreadable)]
+        yield _about(paths, _unreadable())
+    elif not groups:
+        fix = f"if there should be some, look at {PREFIX}DIR and {PREFIX}INCLUDE"
+        yield Finding("note", f"no file matches {settings.include} yet", fix)
+    for finding, logs in sorted(groups.items(), key=lambda group: group[0]):
+        largest = sorted(logs, key=lambda log: log.saved.freed - log.end)
+        yield _about([os.path.basename(log.path) for log in largest], finding)
+
+
+def _about(names: list[str], finding: Finding) -> Finding:
+    count = "1 file" if len(names) == 1 else f"{len(names):,} files"
+    listed = ", ".join(names[:_NAMED]) + (", …" if len(names) > _NAMED else "")
+    return finding._replace(text=f"{count} {finding.text}: {listed}")
+
+
+def _unreadable() -> Finding:
+    fix = "run as the user who writes the logs (runAsUser)"
+    return Finding("failure", f"cannot be read by uid {os.geteuid()}", fix)
+
+
+def _prospects(settings: Settings, abilities: Abilities, log: LiveLog) -> list[Finding]:
+    try:
+        fd = files.open_beneath(settings.dir, log.path)
+    except OSError as error:
+        return [] if files.is_absent(error) else [_unreadable()]
+    try:
+        stream = _as_the_sidecar_sees(settings, log, fd)
+        if not policy.may_cut(settings, dataclasses.replace(stream, written=True)):
+            why = ", not being text" if settings.rotate_bytes else ""
+            return [Finding("note", f"would never be changed{why}")]
+        if obstacle := _obstacle(settings, log.path, os.fstat(fd)):
+            return [obstacle]
+        return [_cut(settings, abilities, stream), *_removal(settings, abilities, stream, fd)]
+    finally:
+        os.close(fd)
+
+
+def _as_the_sidecar_sees(settings: Settings, log: LiveLog, fd: int) -> Stream:
+    stream = dataclasses.replace(log.saved, end=log.end, mtime_ns=log.written_ns, path=log.path)
+    if not log.seen:
+        start = content.leading_hole(fd, os.fstat(fd).st_size)
+        stream.text = content.looks_like_text(os.pread(fd, content.FINGERPRINT_BYTES, start))
+        stream.direct = is_direct_file(fd, str(settings.dir / log.path))
+    return stream
+
+
+def _obstacle(settings: Settings, path: str, status: os.stat_result) -> Finding | None:
+    if status.st_nlink > 1:
+        return Finding("failure", "cannot be cut, having a hard link", "remove the other name")
+    try:
+        os.close(files.open_beneath(settings.dir, path, os.O_RDWR))
+    except OSError as error:
+        if files.is_absent(error):
+            return None
+        if error.errno == errno.EROFS:
+            fix = f"mount the volume writable, or set {PREFIX}ROTATE_BYTES=0"
+        elif status.st_uid != os.geteuid():
+            fix = f"run as uid {status.st_uid} (runAsUser), which is the owner"
+        else:
+            fix = "make them writable: chmod u+w, and chattr -a -i"
+        return Finding("failure", f"cannot be cut by uid {os.geteuid()} ({error.strerror})", fix)
+    return None
+
+
+def _cut(settings: Settings, abilities: Abilities, stream: Stream) -> Finding:
+    limit = policy.limit(settings, stream)
+    method = policy.choose_method(settings, stream, abilities)
+    when = f"at {format_size(limit)}"
+    if not policy.may_cut(settings, stream):
+        when += ", once written to"
+    elif stream.uncut_bytes > limit:
+        when = f"now, being over {format_size(limit)}"
+    if method == "truncate":
+        return Finding("note", f"would be cut by truncate, which is racy, {when}")
+    return Finding("ok", f"would be cut by {method} {when}")
+
+
+def _removal(settings: Settings, abilities: Abilities, stream: Stream, fd: int) -> list[Finding]:
+    if not (abilities.lease and policy.may_remove(settings, stream)):
+        return []
+    if not os.access((settings.dir / stream.path).parent, os.W_OK):
+        fix = f"let uid {os.geteuid()} write their directory"
+        return [Finding("warning", "cannot be removed when finished", fix)]
+    # A lease makes whoever opens the file wait, so it is taken only on an idle one.
+    has_writer = policy.idle_s(stream) < settings.finished_after or cuts.has_writer(fd)
+    if has_writer is None:
+        fix = f"run as uid {os.fstat(fd).st_uid} (runAsUser): only the owner can take a lease"
+        return [Finding("warning", "cannot be told to be finished, and so would stay", fix)]
+    when = "when finished and" if has_writer else "as finished, when"
+    return [Finding("ok", f"would be archived and removed {when} room is short")]

@@ -1,0 +1,74 @@
+"""Opens whatever the user points at: a directory, a state directory or a bucket."""
+
+import dataclasses
+import os
+from pathlib import Path
+
+from logsidecar.inspection import CannotInspect
+from logsidecar.inspection.search import Place
+from logsidecar.inspection.state import segment_paths
+from logsidecar.inspection.volume import Volume
+from logsidecar.settings import Settings, SettingsError, values
+from logsidecar.settings.model import PREFIX, STATE_DIR_NAME, mask_url
+from logsidecar.streams import database
+from logsidecar.streams.segment_format import DamagedSegment, read_header
+
+_SCHEMES = ("s3", "gs", "az", "file")
+
+
+def open_place(settings: Settings, origin: str | None, since_ns: int | None = None) -> Place:
+    if origin and "://" in origin:
+        return _open_bucket(settings, origin, since_ns)
+    return open_volume(settings, origin)
+
+
+def open_volume(settings: Settings, origin: str | None = None) -> Volume:
+    if origin:
+        path = Path(os.path.realpath(values.path(origin)))
+        if not os.path.isdir(path):
+            raise CannotInspect(f"{path} is not a directory")
+        if has_state(path):
+            in_place = path.name == STATE_DIR_NAME
+            chosen = dataclasses.replace(settings, dir=path.parent, state_dir=path)
+            return Volume(chosen, with_files=in_place)
+        settings = dataclasses.replace(settings, dir=path, state_dir=path / STATE_DIR_NAME)
+    elif has_state(settings.dir):
+        return open_volume(settings, str(settings.dir))
+    if not (os.path.isdir(settings.dir) or has_state(settings.state_dir)):
+        nearby = [each for each in ("logs", ".") if has_state(Path(each, STATE_DIR_NAME))]
+        advice = f"try --dir {nearby[0]}" if nearby else f"name another with --dir or {PREFIX}DIR"
+        raise CannotInspect(f"there is no directory {settings.dir}; {advice}")
+    return Volume(settings)
+
+
+def has_state(directory: Path) -> bool:
+    """Others also have a `state.db` or an `archive/`, but only this has both, or segments."""
+    if os.path.exists(directory / database.FILE_NAME):
+        return any(os.path.exists(directory / name) for name in ("lock", "archive"))
+    return any(map(_is_segment, segment_paths(directory)[:3]))
+
+
+def _is_segment(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return bool(read_header(file))
+    except (OSError, DamagedSegment):
+        return False
+
+
+def _open_bucket(settings: Settings, url: str, since_ns: int | None) -> Place:
+    if url.partition("://")[0] not in _SCHEMES:
+        raise SettingsError(
+            f"--from is {mask_url(url)!r}; expected a directory, s3://, gs://, az:// or file://"
+        )
+    try:
+        from logsidecar.inspection.bucket import Bucket
+    except ImportError as error:
+        from logsidecar.delivery.sinks import missing_extra
+
+        raise missing_extra("--from with a URL", "objects", error) from None
+    # The sink that writes to the bucket knows its endpoint and certificates.
+    bucket = url.split("/")[:3]
+    sinks = [sink for sink in settings.sinks if sink.url.split("/")[:3] == bucket]
+    sinks += [sink for sink in settings.sinks if sink.url == "stdout"]
+    return Bucket(url, sinks[0].options if sinks else {}, since_ns)

@@ -1,0 +1,1 @@
+"""What `logs`, `status` and `check` print."""
