@@ -86,7 +86,8 @@ class KafkaSink(Sink):
         return bool(waiting)
 
     async def _send_set(self, producer: AIOKafkaProducer, partition: int, runs: list[_Run]) -> None:
-        messages, done, room = producer.create_batch(), {}, self._set_bytes
+        messages, room = producer.create_batch(), self._set_bytes
+        done: dict[int, int] = {}
         append, now_ms = messages.append, time.time_ns() // 10**6
         for first, records in runs:
             key, position = records.common["stream"].encode(), self._progress.done.get(first, 0)

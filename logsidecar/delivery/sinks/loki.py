@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import chain
@@ -28,6 +29,7 @@ _PARALLEL_PUSHES = 4
 _LEVEL_AND_OFFSET_BYTES = 30
 _RESTAMP_AFTER_S = 6 * 86400  # Loki takes seven days
 _MAX_AHEAD_NS = 9 * 60 * 10**9  # Loki takes ten minutes
+_SAME_PRESENT_NS = 12 * 3600 * 10**9
 _MAX_CARRIED_STREAMS = 512
 _INGESTION_BLOCKED = 260
 # Under 400, Loki has stored all but the entries that it names like this.
@@ -89,10 +91,13 @@ class LokiSink(Sink):
 
     def _stamped(self, batch: Batch) -> _Push:
         carried = dict(batch.position or {})
+        # The same at each retry, until the batch itself grows too old for Loki.
+        waited_ns = max(time.time_ns() - batch.created_ns, 0)
+        now_ns = batch.created_ns + waited_ns - waited_ns % _SAME_PRESENT_NS
         stamped = []
         for run in filter(None, batch.records):
             stream = run.common["stream"]
-            run, times_ns = self._within_accepted_times(run, batch.created_ns)
+            run, times_ns = self._within_accepted_times(run, now_ns)
             stamps, carry = distinct_stamps(stream, times_ns, run.offsets, carried)
             stamped.append((run, stamps))
             for memory in (carried, self._carried):

@@ -17,7 +17,7 @@ _MAX_LABEL_BYTES = 1024
 _MAX_LINE_BYTES = 250_000
 _MAX_METADATA_BYTES = 48_000
 _MAX_METADATA_PAIRS = 120
-_OWN_NAMES = frozenset(("hour", "level", "offset", "part"))
+_OWN_NAMES = frozenset(("hour", "level", "offset", "line_part"))
 
 _Entry = tuple[str, str, dict[str, str]]  # stamp, line, metadata
 
@@ -112,5 +112,5 @@ def _within_line_limit(entry: _Entry) -> Iterator[_Entry]:
     number = 0
     while rest:
         part = rest[:_MAX_LINE_BYTES].decode(errors="ignore")  # less a split character
-        yield str(int(stamp) + number), part, metadata | {"part": str(number + 1)}
+        yield str(int(stamp) + number), part, metadata | {"line_part": str(number + 1)}
         rest, number = rest[len(part.encode()) :], number + 1

@@ -91,6 +91,9 @@ def explain(error: Exception) -> str:
     scrub = Scrubber()
     scrub.hide(*(value for name, value in os.environ.items() if _SECRET_VARIABLE.fullmatch(name)))
     summary, _, details = str(error).partition("\n\nDebug source:")
+    # Keys are long and come twice, which would leave no room for the cause.
+    summary = re.sub(r"(?s).*Error performing (\w+ https?://[^/\s]+).*? - ", r"\1: ", summary)
+    summary = re.sub(r"Server returned non-2xx status code: |<\?xml.*?>|</?\w+>", " ", summary)
     # Why a request could not be sent, such as a refused connection, is only in the details.
     causes = re.findall(r'(?:message|error): "([^"\n]+)"|InvalidCertificate\(\s*(\w+)', details)
     cause = "".join(causes[-1]) if causes else ""

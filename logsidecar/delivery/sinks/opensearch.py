@@ -2,7 +2,7 @@
 
 import io
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote
@@ -58,8 +58,8 @@ class OpenSearchSink(Sink):
         conflicts = await self._bulk(map(_documents, filter(None, batch.records)), len(batch))
         if not conflicts:
             return Receipt()
-        bare = (_bare_document(record) for record in _each_of(batch.records, conflicts))
         indexes = list(conflicts)
+        bare = (_bare_document(batch.slice(index, index + 1).records[0]) for index in indexes)
         refused = await self._bulk(bare, len(indexes))
         return Receipt({indexes[position]: reason for position, reason in refused.items()})
 
@@ -133,16 +133,6 @@ def _bare_document(record: Records) -> bytes:
     document = {"@timestamp": row["time"], "message": row.pop("message")}
     action = {"create": {"_id": record_ids(record)[0]}}
     return b"%b\n%b\n" % (dumps(action), dumps(document | {"logsidecar": dumps(row).decode()}))
-
-
-def _each_of(runs: Sequence[Records], wanted: dict[int, str]) -> Iterable[Records]:
-    start = 0
-    for run in runs:
-        for index in range(len(run)):
-            if start + index in wanted:
-                extra = {0: run.extras[index]} if index in run.extras else {}
-                yield replace(replace(run, extras={}).slice(index, index + 1), extras=extra)
-        start += len(run)
 
 
 def create(sink: SinkSettings, settings: Settings) -> Sink:

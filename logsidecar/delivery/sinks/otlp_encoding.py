@@ -88,7 +88,7 @@ class Encoding(ABC):
         for key, value in more.items():
             name = _CONVENTIONAL_NAMES.get(key, key)
             while not name or name in _PER_RECORD_NAMES or (not replacing and name in attributes):
-                name = f"fields.{name}"
+                name = key = f"fields.{key}"
             recurs = isinstance(value, int) or (
                 isinstance(value, str) and len(name) + len(value) < _MAX_CACHED_CHARACTERS
             )
@@ -139,7 +139,7 @@ class Protobuf(Encoding):
         between = observed + _opening(before_offset, 7)
         pack = struct.Struct(f"<cQ{len(between)}sBB5s").pack
         uids, bodies = map(str.encode, record_ids(run)), map(str.encode, run.messages)
-        pieces = []
+        pieces: list[bytes] = []
         for time_ns, offset, uid, body, tail in zip(
             _times_ns(run), run.offsets, uids, bodies, self._tails(run), strict=True
         ):
