@@ -4,12 +4,12 @@ import re
 from bisect import bisect_left
 from collections.abc import Sequence
 
+from logsidecar.records import parsing
 from logsidecar.records.clock import Clock, written_times
 from logsidecar.records.grouping import Grouped
 from logsidecar.records.levels import RANKS
 from logsidecar.records.lines import Lines
 from logsidecar.records.model import Context, Part, Records
-from logsidecar.records.parsing import Parser
 
 
 def assemble(
@@ -33,7 +33,7 @@ def assemble(
             texts[index] = ""
         unchanged = len(texts) == len(lines.texts) and not hidden
         joined = lines.joined if unchanged else "\n".join(["", *texts])
-        Parser(records, clock).parse(joined, None if isinstance(parse, str) else parse)
+        parsing.parse(records, joined, None if isinstance(parse, str) else parse, clock)
         for index, text in hidden.items():
             texts[index] = text
 

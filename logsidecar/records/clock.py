@@ -5,14 +5,20 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
+from typing import Any
 
 from logsidecar.records.model import Context
 
-MINUTE = r"\d\d\d\d[-/]\d\d[-/]\d\d[ T]\d\d:\d\d"
+# The digits are checked once a minute, not in every line.
+MINUTE = r"[12]...[-/]..[-/]..[ T]..:.."
 SECOND = r"[0-5]\d"
 ZONE = r"Z|[+-]\d\d(?::?\d\d)?| [+-]\d\d:?\d\d\b| UTC\b| GMT\b"
 
-_ISO = re.compile(rf"({MINUTE}):({SECOND})(?:[.,](\d+))?({ZONE}|)$", re.ASCII)
+# Gives one row for each value, laid out as `Clock.stamps` takes them.
+_ISO = re.compile(
+    rf"\n(?:()({MINUTE}):({SECOND})(?:[.,](\d{{1,6}}+)\d*+|)({ZONE}|)()()$|)",
+    re.ASCII | re.MULTILINE,
+)
 _EPOCH = re.compile(r"\d{9,19}(?:\.\d{1,9})?", re.ASCII)
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})"
@@ -23,9 +29,17 @@ _WITH_MONTH_NAME = (
 )
 # From 2000 to 2200: a number outside is a duration or a count, and no back end takes such a time.
 _EARLIEST_S, _LATEST_S = 946_684_800, 7_258_118_400
+_EPOCH_UNITS = [
+    (_EARLIEST_S * 10**9 // unit_ns, _LATEST_S * 10**9 // unit_ns, unit_ns)
+    for unit_ns in (1, 10**9, 10**6, 10**3)
+]
 # Threads write their stamps a little out of order, and marks are a little late.
 _SLACK_S = 120
 _NO_ZONE_EPOCH = datetime(1970, 1, 1)
+_PADDING = ["0" * (6 - digits) + "Z" for digits in range(7)]
+
+# A line's level, minute, second, fraction, zone, level again, and start. Any may be empty.
+Stamp = tuple[str, str, str, str, str, str, str]
 
 
 @lru_cache(maxsize=256)
@@ -68,11 +82,11 @@ class Clock:
     def __init__(self, zone: tzinfo | None, state: Context) -> None:
         self._zone = zone
         self.state = state
-        self.minutes: dict[str, str] = {}  # what `minute` gave, where nothing else decides it
+        self._minutes: dict[str, str] = {}  # what `_minute` gave, where nothing else decides it
 
-    def minute(self, minute: str, zone: str, written: str) -> str | None:
+    def _minute(self, minute: str, zone: str, written: str) -> str | None:
         """A stamp's date, hour and minute in UTC, ready for its seconds."""
-        if known := self.minutes.get(minute + zone):
+        if known := self._minutes.get(minute + zone):
             return known
         instants = _instants(minute, zone, self._zone)
         if instants is None:
@@ -80,11 +94,11 @@ class Clock:
         first, last = instants
         if first != last:
             return _minute_text(self._in_repeated_hour(first, last, written) // 60)
-        self.minutes[minute + zone] = _minute_text(first // 60)
-        return self.minutes[minute + zone]
+        self._minutes[minute + zone] = _minute_text(first // 60)
+        return self._minutes[minute + zone]
 
     def stamp(self, minute: str, second: str, fraction: str, zone: str, written: str) -> str | None:
-        start = self.minute(minute, zone, written)
+        start = self._minute(minute, zone, written)
         return start and f"{start}{second}.{(fraction + '000000')[:6]}Z"
 
     def stamp_without_year(
@@ -95,14 +109,33 @@ class Clock:
         year = int(latest[:4]) - (minute > latest[5:16])
         return self.stamp(f"{year}-{minute}", second, fraction, "", written)
 
-    def read(self, value: object, written: str) -> str | None:
-        """The time in a field's value, if it holds one."""
-        if isinstance(value, int | float):
+    def stamps(self, rows: list[Stamp], written: list[str]) -> list[str]:
+        """For each row its stamp's time, or else the very string that it has in `written`."""
+        known, stamp = self._minutes.get, self.stamp
+        return [
+            f"{start}{second}.{fraction}{_PADDING[len(fraction)]}"
+            if (start := known(minute + zone))
+            else (minute and stamp(minute, second, fraction, zone, time)) or time
+            for (_, minute, second, fraction, zone, _, _), time in zip(rows, written, strict=True)
+        ]
+
+    def read(self, values: list[Any], written: list[str]) -> list[str | None]:
+        """The time in each of some fields' values, if it holds one."""
+        if set(map(type, values)) == {str}:
+            rows = _ISO.findall("\n".join(["", *values]))
+            if len(rows) == len(values):
+                times = zip(self.stamps(rows, written), values, written, strict=True)
+                return [self._read(value, at) if time is at else time for time, value, at in times]
+        return list(map(self._read, values, written))
+
+    def _read(self, value: object, written: str) -> str | None:
+        if type(value) is int or type(value) is float:
             return _from_epoch(value)
         if not isinstance(value, str) or len(value) > 64:
             return None
-        if match := _ISO.match(value):
-            return self.stamp(match[1], match[2], match[3] or "", match[4], written)
+        _, minute, second, fraction, zone, _, _ = _ISO.findall("\n" + value)[0]
+        if minute:
+            return self.stamp(minute, second, fraction, zone, written)
         if _EPOCH.fullmatch(value):
             return _from_epoch(float(value) if "." in value else int(value))
         for pattern in _WITH_MONTH_NAME:
@@ -129,9 +162,9 @@ class Clock:
 
 def _from_epoch(number: float) -> str | None:
     """Seconds, milliseconds, microseconds or nanoseconds: only one of them is plausible."""
-    for per_second in (1_000_000_000, 1, 1000, 1_000_000):
-        if _EARLIEST_S * per_second <= number < _LATEST_S * per_second:
+    for earliest, latest, unit_ns in _EPOCH_UNITS:
+        if earliest <= number < latest:
             if isinstance(number, float):
-                return time_text(round(number * 1e6 / per_second) * 1000)
-            return time_text(number * (1_000_000_000 // per_second))
+                return time_text(round(number * unit_ns / 1000) * 1000)
+            return time_text(number * unit_ns)
     return None

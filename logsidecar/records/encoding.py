@@ -40,7 +40,6 @@ def ndjson(records: Sequence[Records]) -> bytes:
 def _pieces(run: Records) -> list[bytes]:
     """Works by column, and encodes once what the records share."""
     count, time, level = len(run), run.times[0], run.levels[0]
-    ending = _members(run.common) + b"}\n"
     columns: list[bytes | list[bytes]] = [b'{"time":"']
     columns.append(time.encode() if run.times.count(time) == count else _escaped(run.times))
     if run.levels.count(level) == count:
@@ -48,7 +47,7 @@ def _pieces(run: Records) -> list[bytes]:
     else:
         columns.append([_BEFORE_MESSAGE[level] for level in run.levels])
     columns += [_escaped(run.messages), b'","offset":', orjson.dumps(run.offsets)[1:-1].split(b",")]
-    columns.append(_endings(run, ending) if run.extras else ending)
+    columns += _endings(run)
     return _interleaved(columns, count)
 
 
@@ -78,15 +77,17 @@ def _escaped(texts: list[str]) -> list[bytes]:
     return escaped
 
 
-def _endings(run: Records, ending: bytes) -> list[bytes]:
-    endings = [ending] * len(run)
-    names = run.common.keys()
-    for index, extra in run.extras.items():
-        if extra and names.isdisjoint(extra):
-            endings[index] = b",%s%s" % (orjson.dumps(extra, str)[1:-1], ending)
-        else:
-            endings[index] = _members({**run.common, **extra}) + b"}\n"
-    return endings
+def _endings(run: Records) -> list[bytes | list[bytes]]:
+    ending, extras = _members(run.common) + b"}\n", run.extras
+    if not extras:
+        return [ending]
+    if not (all(extras.values()) and set().union(*extras.values()).isdisjoint(run.common)):
+        merged = ({**run.common, **extras.get(index, {})} for index in range(len(run)))
+        return [list(map(_members, merged)), b"}\n"]
+    encoded = [b""] * len(run)
+    for index, extra in extras.items():
+        encoded[index] = b"," + orjson.dumps(extra, str)[1:-1]
+    return [encoded, ending]
 
 
 def _members(fields: Any) -> bytes:

@@ -12,23 +12,36 @@ _AS_ZEROS = bytes.maketrans(b"-123456789", b"0" * 10)
 _BEYOND_64_BITS = b"0" * 20
 
 
-def may_hold_huge_integer(text: str) -> bool:
+def load_objects(lines: dict[int, str]) -> dict[int, dict[str, Any]]:
+    """Of lines that start with a brace, those that are JSON objects."""
+    text = "".join(lines.values())
+    try:
+        objects = dict(zip(lines, map(orjson.loads, lines.values()), strict=True))
+    except orjson.JSONDecodeError:
+        objects = {index: _load(line) for index, line in lines.items()}
+    if _may_hold_huge_integer(text):
+        objects |= {
+            i: _load_exactly(line) for i, line in lines.items() if _may_hold_huge_integer(line)
+        }
+    if "[" in text or text.count("{") > len(lines):
+        for index, line in lines.items():
+            if line.count("[") + line.count("{") > MAX_DEPTH and _too_deep(objects[index] or {}):
+                objects[index] = None
+    if all(objects.values()):
+        return objects
+    return {index: value for index, value in objects.items() if value}
+
+
+def _may_hold_huge_integer(text: str) -> bool:
     """orjson would round one to a float."""
     return _BEYOND_64_BITS in text.encode().translate(_AS_ZEROS)
 
 
-def load_object(line: str, wary: bool) -> dict[str, Any] | None:
-    """`wary` says that this line or one near it may hold a huge integer."""
+def _load(line: str) -> Any:
     try:
-        value = _load_exactly(line) if wary and may_hold_huge_integer(line) else orjson.loads(line)
+        return orjson.loads(line)
     except orjson.JSONDecodeError:
-        value = _load_exactly(line)
-    if not isinstance(value, dict):
-        return None
-    nested = "[" in line or line.rfind("{") > 0
-    if nested and line.count("[") + line.count("{") > MAX_DEPTH and _too_deep(value):
-        return None
-    return value
+        return _load_exactly(line)
 
 
 def _load_exactly(line: str) -> Any:

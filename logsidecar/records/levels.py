@@ -1,5 +1,7 @@
 """The five levels, and what loggers call them."""
 
+from typing import Any
+
 LEVELS = ("debug", "info", "warning", "error", "fatal")
 RANKS: dict[str | None, int] = {level: rank for rank, level in enumerate(LEVELS)}
 RANKS[None] = RANKS["info"]
@@ -28,3 +30,10 @@ def level_of(value: object) -> str | None:
     if isinstance(value, str):
         return BY_NAME.get(value) or BY_NAME.get(value.strip().upper())
     return _NUMBERS.get(value) if isinstance(value, int) else None
+
+
+def levels_of(values: list[Any]) -> list[str | None]:
+    try:
+        return [BY_NAME[value] for value in values]
+    except (KeyError, TypeError):
+        return list(map(level_of, values))

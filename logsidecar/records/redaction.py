@@ -41,12 +41,17 @@ _BUILT_IN = (
 
 class Redactor:
     def __init__(self, built_in: bool, pattern: re.Pattern[str] | None) -> None:
-        self._built_in = [(hints, re.compile(p)) for hints, p in _BUILT_IN] if built_in else []
+        self._built_in = [
+            (hint, re.compile(pattern))
+            for hints, pattern in _BUILT_IN
+            for hint in hints
+            if built_in
+        ]
         self._secret_name = re.compile(rf"(?i)(?:{_SECRET_NAME})$" if built_in else "(?!)")
         self._pattern = pattern
 
     def text(self, text: str) -> str:
-        return self._masked(text, self._hinted(text))
+        return self._masked(text, self._built_in)
 
     def value(self, value: Any) -> Any:
         """Masks within a JSON value, and all of what a key names as a secret."""
@@ -64,20 +69,19 @@ class Redactor:
         return value
 
     def redact(self, records: Records) -> None:
-        patterns = self._hinted("\n".join(records.messages))
-        if patterns or self._pattern:
-            records.messages = [self._masked(message, patterns) for message in records.messages]
+        lower = "\n".join(records.messages).lower()
+        hinted = [pair for pair in self._built_in if pair[0] in lower]
+        if hinted or self._pattern:
+            records.messages = [self._masked(message, hinted) for message in records.messages]
         for extra in records.extras.values():
             for key in extra.keys() - {"part", "continued", "notice"}:
                 extra[key] = self.value(extra[key])
 
-    def _hinted(self, text: str) -> list[re.Pattern[str]]:
+    def _masked(self, text: str, built_in: list[tuple[str, re.Pattern[str]]]) -> str:
         lower = text.lower()
-        return [pattern for hints, pattern in self._built_in if any(map(lower.__contains__, hints))]
-
-    def _masked(self, text: str, patterns: list[re.Pattern[str]]) -> str:
-        for pattern in patterns:
-            text = pattern.sub(_mask_after_group, text)
+        for hint, pattern in built_in:
+            if hint in lower:
+                text = pattern.sub(_mask_after_group, text)
         return self._pattern.sub(_mask_unless_empty, text) if self._pattern else text
 
 

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from logsidecar.records.encoding import dumps
+from logsidecar.records.keys import TIME_KEYS
 from logsidecar.records.model import Context, Timing
-from logsidecar.records.parsing import TIME_KEYS
 
 MAX_CYCLE_LINES = 8
 _EXCERPT_CHARS = 200

@@ -85,7 +85,7 @@ _STEPS: dict[str, tuple[tuple[str, str], ...]] = {
         (_EXCEPTION, "python exception"),
     ),
     "python stack": ((r"  +\S", "python stack"),),
-    "ray task?": ((rf"{_FRAME}|  At least one of", "python"),),
+    "ray task?": ((rf"{_FRAME}|  At least one of|    \S", "python"),),
     "exception group": (
         (_GROUP_HEADER, ""),
         (r" +[|+]", "exception group"),

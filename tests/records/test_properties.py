@@ -102,7 +102,8 @@ from tests.records.trace_samples import TRACES
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 fillers = [
     " ", "a", "1", "A.", "(", "[", "\\\\", '"', "a=", 'a="', "://", "a:", "( pid=1", "ray::",
-    "() (pid=", "Error", "\\x1b[", ":task_name:", '":task_name:', "[0x1", "bearer ", "password", "\\r",
+    "() (pid=", "Error", "\\x1b[", ":task_name:", '":task_name:', "[0x1", "bearer ",
+    "password", "\\r",
 ]
 starts = ["", "a=", "{", "2026-12-25 02:19:29", "  File \\"", "\\tat ", "*** SIGA ", "goroutine 1 "]
 follower = Follower(file=WORKER, sink__redact="true", sink__repeats="1m")

@@ -156,6 +156,7 @@ TRACES = {
     "ray task": (RAY_TASK, "error"),
     "RayTaskError": (RAY_TASK_ERROR, "error"),
     "unhandled": (f"2026-12-25 02:20:00,910\tERROR worker.py:4 -- Unhandled: {RAY_TASK}", "error"),
+    "without its first frame": (RAY_TASK.replace("\n", "\n    async for a in b(\n", 1), "error"),
     "actor died": (ACTOR_DIED, "error"),
     "syntax error": (SYNTAX_ERROR, "error"),
     "relayed by the driver": (prefixed("(Trainer pid=463, ip=10.0.0.4) ", CHAIN), "error"),
