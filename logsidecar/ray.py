@@ -12,13 +12,15 @@ _FOLLOWED = re.compile(
     r"((io_|java-)?worker.*|raylet.*\.err|gcs_server.*\.err|monitor.*\.log|events/.*"
     r"|runtime_env_setup-.*|tpu_logs/.*)"
 )
+MAX_MARKER_BYTES = 1024
 PRIVATE_DIRECTORY = "export_events"
 
 # Ray writes these into a worker's output, even after half a line. There, a space or a quote
 # tells text that merely mentions a marker from the marker itself.
 CONTROL_LINE = re.compile(
     r":(?P<name>job_id(?=:[0-9a-f]{8}$)|(?:task|actor)_name):"
-    r'(?P<value>(?:(?<=^:task_name:)|(?<=^:actor_name:)).{0,1024}+|[^\s"][^"\n]{0,1023}+)$'
+    rf"(?P<value>(?:(?<=^:task_name:)|(?<=^:actor_name:)).{{0,{MAX_MARKER_BYTES}}}+"
+    rf'|[^\s"][^"\n]{{0,{MAX_MARKER_BYTES}}}+)$'
     r'|\{"__magic_token__": "__ray_tqdm_magic_token__"'
 )
 CONTROL_LINE_HINTS = ("_name:", ":job_id:", "__ray_tqdm_magic_token__")
