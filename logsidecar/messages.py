@@ -74,6 +74,7 @@ class Warnings:
     def __init__(self, name: str) -> None:
         self._log = logging.getLogger(name)
         self._kinds: dict[object, tuple[float, int]] = {}
+        self._unresolved: set[object] = set()
 
     def warn(self, kind: object, message: str) -> None:
         now = time.monotonic()
@@ -82,7 +83,11 @@ class Warnings:
             self._kinds[kind] = (said_at, since + 1)
             return
         self._kinds[kind] = (now, 0)
+        self._unresolved.add(kind)
         self._log.warning("%s%s", message, f" (and {since} more times)" if since else "")
 
-    def forget(self, kind: object) -> None:
-        self._kinds.pop(kind, None)
+    def tell_of_recovery(self, kind: object, message: str) -> None:
+        """Once for each warning, so that trouble that comes and goes stays as quiet."""
+        if kind in self._unresolved:
+            self._unresolved.discard(kind)
+            self._log.info("%s", message)

@@ -17,7 +17,7 @@ _SINK_HELP = "Where records go: stdout, file:///path, http(s)://…, loki+http:/
 class _SettingFlag(click.Option):
     """Collects the text as it is, so that flags and variables are parsed by the same code."""
 
-    def __init__(self, flag: str, help: str = "", *, switch: bool = False) -> None:
+    def __init__(self, flag: str, *, switch: bool = False) -> None:
         name = flag.removeprefix("--").upper().replace("-", "_")
 
         def collect(ctx: click.Context, _: click.Parameter, value: str | bool | None) -> None:
@@ -27,12 +27,12 @@ class _SettingFlag(click.Option):
         super().__init__(
             [f"{flag}/--no-{flag[2:]}" if switch else flag, name.lower()],
             default=None,
-            metavar=None if switch else "VALUE",
-            help=help,
-            hidden=not help,
             expose_value=False,
             callback=collect,
         )
+
+    def get_help_record(self, ctx: click.Context) -> None:
+        """Not among the command's own options, yet completed by the shell."""
 
 
 def _described(setting: Setting) -> str:
@@ -42,12 +42,15 @@ def _described(setting: Setting) -> str:
 class SettingsCommand(click.Command):
     """Passes the flags that were given as one argument, `flags`, for `load_settings`."""
 
+    lists_settings = False
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.params.append(_SettingFlag("--sink", f"{_SINK_HELP}  [default: stdout]"))
+        own = {flag for parameter in self.params for flag in parameter.opts}
+        self._settings = [each for each in SETTINGS.values() if each.flag not in own]
+        self.params.append(_SettingFlag("--sink"))
         self.params += [
-            _SettingFlag(setting.flag, _described(setting), switch=setting.parse is values.switch)
-            for setting in SETTINGS.values()
+            _SettingFlag(each.flag, switch=each.parse is values.switch) for each in self._settings
         ]
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
@@ -55,7 +58,7 @@ class SettingsCommand(click.Command):
         known = {flag for parameter in self.params for flag in parameter.opts}
         named = {match[0] for each in args if (match := _SINK_FLAG.match(each))}
         self.params += map(_SettingFlag, sorted(named - known))
-        switches = {each.flag for each in SETTINGS.values() if each.parse is values.switch}
+        switches = {each.flag for each in self._settings if each.parse is values.switch}
         rest = super().parse_args(ctx, [_as_switch(each, switches) for each in args])
         ctx.params.setdefault("flags", {})
         return rest
@@ -71,6 +74,13 @@ class SettingsCommand(click.Command):
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         super().format_options(ctx, formatter)
+        if not self.lists_settings:
+            formatter.write_paragraph()
+            formatter.write_text("It also takes the settings that `logsidecar run --help` lists.")
+            return
+        with formatter.section("Settings"):
+            rows = [(each.flag, _described(each)) for each in self._settings]
+            formatter.write_dl([("--sink", f"{_SINK_HELP}  [default: stdout]"), *rows])
         with formatter.section("Further sinks, and options of a sink"):
             formatter.write_text(
                 "Add a sink with --sink-NAME URL. Set an option with --sink--OPTION VALUE, or "

@@ -1,4 +1,4 @@
-"""Files that nobody writes any more: archiving and removing them, and letting go of deleted ones."""
+"""Files that nobody writes any more: removing them, and letting go of deleted ones."""
 
 import asyncio
 import contextlib
@@ -35,6 +35,11 @@ class FinishedFiles:
             and policy.may_remove(settings, stream)
             and self._has_writer(stream) is False
         )
+
+    def any_writer(self) -> bool:
+        """Where there is no telling, there is one."""
+        streams = sorted(self._store.catalog.live(), key=lambda stream: -stream.grew_at)
+        return any(self._has_writer(stream) is not False for stream in streams)
 
     def _has_writer(self, stream: Stream) -> bool | None:
         try:

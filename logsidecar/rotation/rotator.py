@@ -35,8 +35,8 @@ class Rotator:
         self.volumes = Volumes(settings)
         self._copier = Copier(store)
         self._cutter = Cutter(store, self._copier, self.volumes, lambda: self._stopping)
-        self._finished = FinishedFiles(store, self._copier, self.volumes)
-        self.budget = Budget(store, self._finished, self._cut, lambda: self._stopping)
+        self.finished = FinishedFiles(store, self._copier, self.volumes)
+        self.budget = Budget(store, self.finished, self._cut, lambda: self._stopping)
         self._warnings = Warnings(__name__)
         self._threshold = settings.rotate_bytes - policy.slack(settings.rotate_bytes)
         self._large: set[Stream] = set()
@@ -195,7 +195,7 @@ class Rotator:
     async def _let_go(self, *, exiting: bool) -> None:
         self._detached = {stream for stream in self._detached if stream.detached}
         try:
-            await self._finished.let_go(list(self._detached), exiting=exiting)
+            await self.finished.let_go(list(self._detached), exiting=exiting)
         except OSError as error:
             self._store.catalog.totals.rotation_errors += 1
             self._warnings.warn("deleted", f"cannot archive a file that was deleted: {error}")

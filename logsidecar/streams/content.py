@@ -5,7 +5,7 @@ import contextlib
 import os
 import zlib
 
-from logsidecar.streams.model import Fingerprint, Layout
+from logsidecar.streams.model import Fingerprint, Layout, Stream
 from logsidecar.units import KIB
 
 # Lines of one program often begin and end alike, so a fingerprint spans many of them.
@@ -46,6 +46,17 @@ def looks_like_text(head: bytes) -> bool:
     # A database's log may be mostly text, but it opens with a binary header.
     binary_header = len(head[:16].translate(None, _BINARY_CONTROLS)) < len(head[:16])
     return not (binary_header or b"\0" in head or controls > len(head) // 20)
+
+
+def layout_with_gap(stream: Stream, fd: int, size: int) -> Layout:
+    """The stream's layout, with any run of NULs that nobody wrote left out."""
+    layout = stream.layout
+    if not stream.end:
+        return Layout(-leading_hole(fd, size))
+    known = layout.position(stream.end)
+    if stream.last_shift and (gap := find_gap(fd, known, size, stream.last_shift)):
+        return Layout(layout.base, layout.base + gap[0], gap[1])
+    return layout
 
 
 def leading_hole(fd: int, size: int) -> int:

@@ -104,7 +104,7 @@ class LiveFiles:
 
     def _grow(self, stream: Stream, fd: int, status: os.stat_result) -> bool:
         """False if the file no longer holds what the stream has seen."""
-        layout = self._layout_with_gap(stream, fd, status.st_size)
+        layout = content.layout_with_gap(stream, fd, status.st_size)
         end = layout.end_for(status.st_size)
         if end <= stream.end:
             return end == stream.end and content.matches(fd, layout, stream.fingerprint)
@@ -125,16 +125,6 @@ class LiveFiles:
         if stream.seam.length < FINGERPRINT_BYTES and not stream.archived:
             self._examine_head(stream, fd)
         return True
-
-    @staticmethod
-    def _layout_with_gap(stream: Stream, fd: int, size: int) -> Layout:
-        layout = stream.layout
-        if not stream.end:
-            return Layout(-content.leading_hole(fd, size))
-        known = layout.position(stream.end)
-        if stream.last_shift and (gap := content.find_gap(fd, known, size, stream.last_shift)):
-            return Layout(layout.base, layout.base + gap[0], gap[1])
-        return layout
 
     def _examine_head(self, stream: Stream, fd: int) -> None:
         head = content.read_range(fd, stream.layout, 0, min(stream.end, FINGERPRINT_BYTES))

@@ -58,11 +58,13 @@ def index_archive(catalog: Catalog, archive: Archive) -> int:
     for _, _, name in sorted(unknown):
         with (archive.state_dir / name).open("rb") as file:
             header, disk_bytes = read_header(file), files.allocated(os.fstat(file.fileno()))
-        _adopt(catalog, archive, name, disk_bytes, header)
+        adopt_segment(catalog, archive, name, disk_bytes, header)
     return len(unknown)
 
 
-def _adopt(catalog: Catalog, archive: Archive, name: str, disk_bytes: int, header: Header) -> None:
+def adopt_segment(
+    catalog: Catalog, archive: Archive, name: str, disk_bytes: int, header: Header
+) -> None:
     for piece in header.pieces:
         if piece.stream not in catalog.streams and not catalog.has_retired(piece.stream):
             catalog.add(Stream(piece.stream, piece.file, piece.file, FileId(0, 0), head=piece.head))

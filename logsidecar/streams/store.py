@@ -38,7 +38,10 @@ def _segment_bytes(settings: Settings) -> int:
 
 
 class Store:
-    def __init__(self, settings: Settings, sink_paths: Iterable[Path] = ()) -> None:
+    def __init__(
+        self, settings: Settings, sink_paths: Iterable[Path] = (), waiting_since_ns: int = 0
+    ) -> None:
+        """`waiting_since_ns` is when the sidecar started, if DIR has only appeared since."""
         self.settings = settings
         self.segment_bytes = _segment_bytes(settings)
         self.reserve = Reserve(settings.state_dir, self.segment_bytes)
@@ -54,6 +57,8 @@ class Store:
             self._held.callback(self.live.descriptors.release_all)
             self.reader = StreamReader(self.live, self.archive)
             self._recover()
+            if waiting_since_ns:
+                self.catalog.meta.setdefault("first_run_ns", waiting_since_ns)
             self.discovery = Discovery(
                 self.catalog, self.live, Selection(settings), OwnOutput(sink_paths)
             )

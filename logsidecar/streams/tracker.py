@@ -51,6 +51,11 @@ class Tracker:
         finally:
             self._watcher.stop()
 
+    def look_at_everything(self) -> None:
+        for stream in self._store.catalog.live():
+            self._discovery.refresh(stream)
+        self._discovery.scan()
+
     async def _rest(self) -> None:
         due = min(self._next_scan(), self._next_sweep()) - time.monotonic()
         self._wake.clear()

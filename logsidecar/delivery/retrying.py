@@ -1,0 +1,61 @@
+"""Pauses between attempts, and tells the user when a sink fails and when it is back."""
+
+import asyncio
+import contextlib
+import logging
+import random
+import time
+
+from logsidecar.account import SinkTotals
+from logsidecar.messages import Warnings, one_line
+
+log = logging.getLogger(__name__)
+
+_FIRST_PAUSE_S = 0.1
+_LONGEST_PAUSE_S = 10
+_LONGEST_PAUSE_DRAINING_S = 1
+_LONGEST_RETRY_AFTER_S = 600
+_MOST_REASON_CHARACTERS = 500
+
+
+class Backoff:
+    def __init__(self, name: str, totals: SinkTotals) -> None:
+        self._name = name
+        self._totals = totals
+        self._warnings = Warnings(__name__)
+        self._pause_s = _FIRST_PAUSE_S
+        self._draining = asyncio.Event()
+        totals.failing = False
+
+    def hurry(self) -> None:
+        self._draining.set()
+
+    def succeeded(self) -> None:
+        self._pause_s = _FIRST_PAUSE_S
+        if self._totals.failing:
+            self._totals.failing = False
+            self._warnings.tell_of_recovery("failing", f"sink {self._name} works again")
+
+    async def failed(self, reason: str, retry_after_s: float | None = None) -> None:
+        """Returns when it is time to try again."""
+        totals = self._totals
+        totals.failures, totals.failing = totals.failures + 1, True
+        totals.last_error = one_line(reason)[:_MOST_REASON_CHARACTERS]
+        totals.last_error_ns = time.time_ns()
+        self._warnings.warn(
+            "failing", f"sink {self._name} is failing: {totals.last_error}; it is tried again"
+        )
+        not_before = time.monotonic() + min(retry_after_s or 0, _LONGEST_RETRY_AFTER_S)
+        await self.pause()
+        await asyncio.sleep(not_before - time.monotonic())
+
+    async def pause(self) -> None:
+        # Jitter keeps a fleet from returning to a back end all at once.
+        longest_s, self._pause_s = self._pause_s, min(2 * self._pause_s, _LONGEST_PAUSE_S)
+        share = random.uniform(0.5, 1)
+        if self._draining.is_set():
+            await asyncio.sleep(share * min(longest_s, _LONGEST_PAUSE_DRAINING_S))
+            return
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(share * longest_s):
+                await self._draining.wait()

@@ -1,0 +1,104 @@
+"""Whose turn it is: the streams that one sink lacks something of."""
+
+import asyncio
+import contextlib
+import time
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable
+
+from logsidecar.globs import without_backup_number
+from logsidecar.streams.model import Stream
+
+# How long a new file waits for the last line of the one that it replaced.
+_PREDECESSOR_WAIT_S = 5
+
+
+class Schedule:
+    """Takes turns, so that a flood cannot hold up a quiet file."""
+
+    def __init__(self, is_behind: Callable[[Stream], bool]) -> None:
+        self._is_behind = is_behind
+        self.ready: OrderedDict[Stream, None] = OrderedDict()
+        self._timers: dict[Stream, float] = {}
+        self._next_timer = float("inf")
+        self._by_name: defaultdict[str, set[Stream]] = defaultdict(set)
+        self._is_urgent: Callable[[Stream], bool] | None = None
+        self._changed = asyncio.Event()
+
+    def __bool__(self) -> bool:
+        return bool(self.ready or self._timers)
+
+    def add(self, stream: Stream) -> None:
+        self._timers.pop(stream, None)
+        if stream not in self.ready:
+            self.ready[stream] = None
+            self._by_name[without_backup_number(stream.file)].add(stream)
+            if self._is_urgent and self._is_urgent(stream):
+                self.ready.move_to_end(stream, last=False)
+        self._changed.set()
+
+    def add_after(self, stream: Stream, delay_s: float) -> None:
+        self.ready.pop(stream, None)
+        self._timers[stream] = due = time.monotonic() + delay_s
+        self._next_timer = min(self._next_timer, due)
+
+    def remove(self, stream: Stream) -> None:
+        self.ready.pop(stream, None)
+        name = without_backup_number(stream.file)
+        self._by_name[name].discard(stream)
+        if not self._by_name[name]:
+            del self._by_name[name]
+
+    def hurry(self, is_urgent: Callable[[Stream], bool]) -> None:
+        """From now on urgent streams go first, each to its end."""
+        self._is_urgent = is_urgent
+        for stream in list(self._timers):
+            self.add(stream)
+        for stream in reversed([each for each in self.ready if is_urgent(each)]):
+            self.ready.move_to_end(stream, last=False)
+        self._changed.set()
+
+    def take(self) -> Stream | None:
+        """The caller then adds the stream again, or removes it."""
+        self._fire_timers()
+        while self.ready:
+            first = next(iter(self.ready))
+            stream = self._oldest_of_its_name(first)
+            if stream in self.ready:
+                self.ready.move_to_end(first)
+                del self.ready[stream]
+                return stream
+            self.add_after(first, self._timers[stream] - time.monotonic())
+        return None
+
+    def _oldest_of_its_name(self, stream: Stream) -> Stream:
+        """A writer that rotates its own file expects its lines to stay in order."""
+        namesakes = self._by_name[without_backup_number(stream.file)]
+        if len(namesakes) == 1:
+            return stream
+        is_new = time.monotonic() - stream.found_at < _PREDECESSOR_WAIT_S or not stream.found_at
+        waiting = (
+            each
+            for each in namesakes
+            if each in self.ready or (is_new and each in self._timers and self._is_held(each))
+        )
+        return min(waiting, key=lambda each: each.id)
+
+    def _is_held(self, stream: Stream) -> bool:
+        return self._is_behind(stream) and time.monotonic() - stream.grew_at < _PREDECESSOR_WAIT_S
+
+    def _fire_timers(self) -> None:
+        if (now := time.monotonic()) >= self._next_timer:
+            for stream in [each for each, due in self._timers.items() if due <= now]:
+                self.add(stream)
+            self._next_timer = min(self._timers.values(), default=float("inf"))
+
+    async def wait(self) -> None:
+        """Until there may be a turn to take."""
+        self._changed.clear()
+        self._fire_timers()
+        if not self.ready:
+            with contextlib.suppress(TimeoutError):
+                delay_s = self._next_timer - time.monotonic() if self._timers else None
+                async with asyncio.timeout(delay_s):
+                    await self._changed.wait()

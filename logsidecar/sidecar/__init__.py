@@ -1,0 +1,1 @@
+"""Starts the loops, and owns shutdown."""

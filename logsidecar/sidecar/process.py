@@ -1,0 +1,232 @@
+"""The life of `logsidecar run`, from its first message to its exit status."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import signal
+import sqlite3
+import sys
+import time
+from collections.abc import Sequence
+from typing import NoReturn
+
+from logsidecar.account import Report
+from logsidecar.command import FORWARDED_SIGNALS, Command
+from logsidecar.delivery.sink import Sink
+from logsidecar.delivery.sinks import create_sink
+from logsidecar.delivery.unready import UnreadySink
+from logsidecar.messages import log_to_stderr, one_line
+from logsidecar.settings import Settings, SettingsError, SinkSettings
+from logsidecar.sidecar.loops import Loops
+from logsidecar.sidecar.progress import progress_bar
+from logsidecar.sidecar.signals import Shutdown
+from logsidecar.streams.lock import AlreadyRunning
+from logsidecar.streams.segment_format import NewerFormat
+from logsidecar.streams.store import StateLost, Store
+
+log = logging.getLogger(__name__)
+
+DELIVERED, FAILED, BAD_SETTINGS, UNDELIVERED = 0, 1, 2, 3
+_POLL_S = 0.2
+_CLOSE_SINKS_S = 0.25
+_LAST_WORDS_S = 0.1
+# Also lets an `rm -r` finish before the state directory is made again.
+_AFTER_STATE_LOSS_S = 1
+_TERMINATION_LOG_BYTES = 4096  # kubelet keeps no more
+
+
+def run(settings: Settings, argv: Sequence[str]) -> NoReturn:
+    signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED_SIGNALS)
+    for number in (signal.SIGTTIN, signal.SIGTTOU):
+        signal.signal(number, signal.SIG_IGN)
+    # A cut's thread needs the interpreter between its system calls, while the writer runs on.
+    sys.setswitchinterval(0.0005)
+    # A batch makes many lists and no cycles.
+    gc.set_threshold(50_000)
+
+    async def main() -> NoReturn:
+        await _Process(settings, argv).live()
+
+    asyncio.new_event_loop().run_until_complete(main())
+
+
+class _Process:
+    def __init__(self, settings: Settings, argv: Sequence[str]) -> None:
+        self._settings = settings
+        self._messages = log_to_stderr()
+        self._shutdown = Shutdown(settings.linger, settings.drain_timeout, self._out_of_time)
+        self._command = Command(argv, settings.dir) if argv else None
+        self._command_ended: asyncio.Task[int] | None = None
+        self._sinks: dict[str, Sink] = {}
+        self._loops: Loops | None = None
+
+    async def live(self) -> NoReturn:
+        try:
+            for warning in self._settings.warnings:
+                log.warning("%s", warning)
+            self._sinks = {each.name: self._create_sink(each) for each in self._settings.sinks}
+            await self._listen()
+            undelivered = await self._follow()
+            status, last_words = UNDELIVERED if undelivered else DELIVERED, undelivered
+        except SettingsError as error:
+            status, last_words = BAD_SETTINGS, [str(error)]
+        except (AlreadyRunning, NewerFormat, OSError, sqlite3.Error) as error:
+            status, last_words = FAILED, [str(error)]
+        except Exception as error:
+            log.exception("this is a bug in logsidecar; nothing that was written is lost")
+            status, last_words = FAILED, [repr(error)]
+        for line in last_words:
+            log.log(logging.WARNING if status == UNDELIVERED else logging.ERROR, "%s", line)
+        if self._command and status == FAILED:
+            log.warning("the command runs regardless; its output is in %s", self._settings.dir)
+            self._start_command()
+        if self._command_ended:
+            await self._command_ended
+        if closing := [asyncio.create_task(sink.close()) for sink in self._sinks.values()]:
+            await asyncio.wait(closing, timeout=_CLOSE_SINKS_S)
+        self._exit(status, last_words)
+
+    def _create_sink(self, sink: SinkSettings) -> Sink:
+        try:
+            return create_sink(sink, self._settings)
+        except SettingsError as error:
+            if self._settings.when_sink_invalid == "exit":
+                raise
+            log.error("sink %s cannot be set up, which counts as an outage: %s", sink.name, error)
+            return UnreadySink(sink, self._settings, str(error))
+
+    async def _listen(self) -> None:
+        if not (address := self._settings.listen):
+            return
+        from logsidecar import metrics
+
+        def report() -> Report:
+            return self._loops.report() if self._loops else Report(self._settings.disk_bytes)
+
+        try:
+            await metrics.serve(address, report, lambda: self._loops.stuck() if self._loops else [])
+        except OSError as error:
+            reason = os.strerror(error.errno) if error.errno and error.errno > 0 else error
+            problem = f"LOGSIDECAR_LISTEN is '{address[0]}:{address[1]}': {reason}"
+            if self._settings.when_sink_invalid == "exit":
+                raise SettingsError(f"{problem}; expected a free port of this host") from None
+            log.error("%s; going on without /metrics and /healthz", problem)
+
+    async def _follow(self) -> list[str]:
+        """Returns what is left undelivered."""
+        settings, started_ns = self._settings, time.time_ns()
+        if self._command:
+            settings.dir.mkdir(parents=True, exist_ok=True)
+        elif settings.once and not settings.dir.exists():
+            raise SettingsError(
+                f"LOGSIDECAR_DIR is '{settings.dir}', which does not exist; with --once, "
+                "expected a directory"
+            )
+        time_to_drain = asyncio.create_task(self._wait_for_the_end())
+        all_is_new = False
+        while True:
+            waited = not settings.dir.exists()
+            if waited and not await self._wait_for_directory(time_to_drain):
+                return []
+            store = self._open_store(started_ns if waited else 0)
+            try:
+                return await self._work(store, time_to_drain, all_is_new=all_is_new or waited)
+            except StateLost as error:
+                log.warning("%s; starting anew, so sinks may get repeats", error)
+                all_is_new = True
+                await asyncio.wait([time_to_drain], timeout=_AFTER_STATE_LOSS_S)
+
+    async def _wait_for_directory(self, time_to_drain: asyncio.Task[None]) -> bool:
+        log.info("waiting for %s to appear, to start watching it", self._settings.dir)
+        while not (self._settings.dir.exists() or time_to_drain.done()):
+            await asyncio.wait([time_to_drain], timeout=_POLL_S)
+        return self._settings.dir.exists()
+
+    def _open_store(self, waiting_since_ns: int) -> Store:
+        paths = [sink.output_path for sink in self._sinks.values() if sink.output_path]
+        state_dir = self._settings.state_dir
+        try:
+            return Store(self._settings, paths, waiting_since_ns)
+        except NewerFormat as error:
+            raise NewerFormat(
+                f"{state_dir} was written by a newer logsidecar ({error}); upgrade, or set "
+                "another LOGSIDECAR_STATE_DIR"
+            ) from None
+        except (OSError, sqlite3.Error) as error:
+            raise OSError(
+                f"cannot start as uid {os.geteuid()}: {error}. DIR must be readable, and "
+                f"LOGSIDECAR_STATE_DIR ({state_dir}) writable"
+            ) from None
+
+    async def _work(
+        self, store: Store, time_to_drain: asyncio.Task[None], *, all_is_new: bool
+    ) -> list[str]:
+        sound = False
+        try:
+            self._loops = loops = Loops(store, self._sinks, all_is_new=all_is_new)
+            gc.freeze()
+            try:
+                self._start_command()
+                if self._command or not self._settings.once:
+                    await loops.run_until(time_to_drain)
+                with progress_bar(self._settings, self._messages) as show:
+                    await loops.drain(lambda: self._shutdown.drain_until, show)
+            finally:
+                await loops.stop()
+            sound = True
+            return loops.undelivered()
+        finally:
+            self._loops = None
+            store.close(save=sound)
+
+    def _start_command(self) -> None:
+        if self._command and not self._command_ended:
+            self._command.start()
+            self._shutdown.command = self._command
+            self._command_ended = asyncio.create_task(self._wait_for_command(self._command))
+            if self._shutdown.asked.is_set():
+                self._command.send_signal(signal.SIGTERM)
+
+    async def _wait_for_command(self, command: Command) -> int:
+        status = await command.wait()
+        self._shutdown.command = None
+        self._shutdown.ask()
+        return status
+
+    async def _wait_for_the_end(self) -> None:
+        shutdown, done_file = self._shutdown, self._settings.done_file
+        while not shutdown.asked.is_set():
+            if done_file and os.path.exists(done_file) and not self._command:
+                log.info("%s exists, so the work is done", done_file)
+                shutdown.ask()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_S if done_file else None):
+                    await shutdown.asked.wait()
+        if self._command_ended:
+            await self._command_ended
+        while time.monotonic() < shutdown.linger_until:
+            is_done = done_file and os.path.exists(done_file)
+            if is_done or not (self._loops and self._loops.rotator.finished.any_writer()):
+                shutdown.ask()
+            else:
+                await asyncio.sleep(min(_POLL_S, shutdown.linger_until - time.monotonic()))
+
+    def _out_of_time(self) -> None:
+        """The loops are stuck, perhaps on a dead disk. To them this exit is one more crash."""
+        if self._command_ended and not self._command_ended.done():
+            return
+        last_words = ["out of time while stopping; what is undelivered stays on the volume"]
+        log.warning("%s", *last_words)
+        self._exit(UNDELIVERED, last_words)
+
+    def _exit(self, status: int, last_words: list[str]) -> NoReturn:
+        if last_words and (path := self._settings.termination_log):
+            text = "".join(f"{one_line(line)}\n" for line in last_words)
+            with contextlib.suppress(OSError):
+                path.write_bytes(text.encode(errors="replace")[:_TERMINATION_LOG_BYTES])
+        left_s = self._shutdown.drain_until - time.monotonic()
+        self._messages.wait_until_written(min(max(left_s, _LAST_WORDS_S), 1))
+        # A sink's thread may be blocked for good, and a normal exit would wait for it.
+        os._exit(self._command_ended.result() if self._command_ended else status)
