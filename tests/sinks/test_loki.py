@@ -8,7 +8,7 @@ import pytest
 
 from logsidecar.delivery.sink import Outage, Receipt, Rejected
 from tests.sinks.support import servers
-from tests.sinks.support.direct import records, rfc3339
+from tests.sinks.support.direct import MIXED_EXTRAS, records, rfc3339
 from tests.sinks.support.loki_double import LokiDouble
 
 DAY = 86400
@@ -47,6 +47,18 @@ def test_labels_are_few_and_the_rest_is_metadata(loki, drive):
         **{"worker_id": "w", "pid": "7", "task_name": "train"},
         **{"step": "3", "fields_pod": "mine", "a_b": "[true]"},
     }
+
+
+def test_each_record_keeps_its_own_fields(loki, drive):
+    url, entries = loki
+    drive(url).send(records("abcd", extras=MIXED_EXTRAS, job_id="01", task_name="t"))
+    names = "task_name", "job_id", "n", "flag", "s", "fields_job_id"
+    assert [[entry.metadata.get(name) for name in names] for entry in entries()] == [
+        ["u", "01", "1", "1", "x", None],
+        ["t", "01", None, None, None, "02"],
+        ["v", "01", "2", "true", "y", None],
+        ["t", "01", None, None, None, None],
+    ]
 
 
 def test_equal_lines_in_one_millisecond_survive_and_a_resend_adds_nothing(loki, drive):

@@ -9,7 +9,7 @@ from logsidecar.delivery.sink import Outage, Receipt
 from logsidecar.delivery.sinks.otlp_encoding import Json, Protobuf
 from logsidecar.settings import SettingsError
 from tests.sinks.support import servers
-from tests.sinks.support.direct import records
+from tests.sinks.support.direct import MIXED_EXTRAS, records
 from tests.sinks.support.servers import otlp_attributes, otlp_records
 from tests.support.sidecar import wait_for
 
@@ -59,10 +59,12 @@ _VALUES = st.recursive(
 @given(
     messages=st.lists(st.text() | st.integers(0, 20_000).map("x".__mul__), min_size=1, max_size=4),
     start=st.integers(0, 2**48),
-    value=_VALUES,
+    values=st.lists(_VALUES, min_size=4, max_size=4),
 )
-def test_spliced_requests_decode_to_what_went_in(messages, start, value):
-    run = records(messages, start=start, extras={0: {"fields": {"v": value}}})
+def test_spliced_requests_decode_to_what_went_in(messages, start, values):
+    values = values[: len(messages)]
+    extras = {index: {"fields": {"v": value}} for index, value in enumerate(values)}
+    run = records(messages, start=start, extras=extras)
     protobuf, text = (b"".join(kind({}, {}, "").request([run] * 2, 1)) for kind in (Protobuf, Json))
     request = logs_service_pb2.ExportLogsServiceRequest.FromString(protobuf)
     decoded = [
@@ -71,9 +73,27 @@ def test_spliced_requests_decode_to_what_went_in(messages, start, value):
     assert [record.body.string_value for record in decoded] == messages * 2
     attributes = [otlp_attributes(record.attributes) for record in decoded]
     assert [each["offset"] for each in attributes] == run.offsets * 2
-    assert attributes[0]["v"] == value
+    assert json.dumps([each["v"] for each in attributes]) == json.dumps(values * 2)
     in_json = json.loads(text)["resourceLogs"][0]["scopeLogs"][0]["logRecords"]
     assert [record["body"]["stringValue"] for record in in_json] == messages * 2
+
+
+@pytest.mark.parametrize("encoding", ["protobuf", "json"])
+def test_each_record_keeps_its_own_fields(stack, drive, encoding):
+    url, behind = stack.enter_context(servers.collector())
+    run = records(
+        "abcd", extras=MIXED_EXTRAS | {3: {"trace_id": TRACE}}, job_id="01", task_name="t"
+    )
+    drive(f"otlp+{url}", format=encoding).send(run)
+    found = [record for _, record in wait_for(lambda: otlp_records(behind))]
+    names = "task_name", "job_id", "n", "flag", "s", "fields.job_id"
+    assert [repr([otlp_attributes(r.attributes).get(name) for name in names]) for r in found] == [
+        "['u', '01', 1, 1, 'x', None]",
+        "['t', '01', None, None, None, '02']",
+        "['v', '01', 2, True, 'y', None]",
+        "['t', '01', None, None, None, None]",
+    ]
+    assert [record.trace_id.hex() for record in found] == ["", "", "", TRACE]
 
 
 def test_what_otlp_cannot_hold_still_arrives(receiver, drive):

@@ -2,13 +2,20 @@
 
 from logsidecar.delivery.sink import Batch, Receipt, Sink
 from logsidecar.delivery.sinks.http_client import HttpClient, http_url
-from logsidecar.delivery.sinks.options import Encoder, chosen_format, line_encoder
+from logsidecar.delivery.sinks.options import (
+    REMOTE_BATCH_BYTES,
+    Encoder,
+    chosen_format,
+    line_encoder,
+)
 from logsidecar.settings import Settings, SinkSettings
 
 _CONTENT_TYPES = {"json": "application/x-ndjson", "text": "text/plain; charset=utf-8"}
 
 
 class HttpSink(Sink):
+    batch_bytes = REMOTE_BATCH_BYTES
+
     def __init__(self, client: HttpClient, encode: Encoder) -> None:
         self._client = client
         self._encode = encode

@@ -12,7 +12,7 @@ from aiokafka.partitioner import DefaultPartitioner
 
 from logsidecar.delivery.sink import Batch, Receipt, Sink, TooLarge
 from logsidecar.delivery.sinks.kafka_connection import ACCEPTED_URL, TOO_LARGE, Connection
-from logsidecar.delivery.sinks.options import invalid_url, split_url
+from logsidecar.delivery.sinks.options import REMOTE_BATCH_BYTES, invalid_url, split_url
 from logsidecar.records.encoding import ndjson
 from logsidecar.records.model import Records
 from logsidecar.settings import Settings, SinkSettings
@@ -38,7 +38,7 @@ class _Progress:
 
 
 class KafkaSink(Sink):
-    batch_bytes = 2 * MIB
+    batch_bytes = REMOTE_BATCH_BYTES
 
     def __init__(self, connection: Connection, topic: str, set_bytes: int) -> None:
         self._connection = connection

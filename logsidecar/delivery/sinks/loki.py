@@ -17,7 +17,7 @@ from logsidecar.delivery.sinks.http_client import (
 )
 from logsidecar.delivery.sinks.loki_entries import Entries
 from logsidecar.delivery.sinks.loki_stamps import Carry, distinct_stamps, part_twins
-from logsidecar.delivery.sinks.options import DEFAULT_SERVICE, origin
+from logsidecar.delivery.sinks.options import DEFAULT_SERVICE, REMOTE_BATCH_BYTES, origin
 from logsidecar.records.encoding import dumps, epoch_ns
 from logsidecar.records.model import Records
 from logsidecar.settings import Settings, SinkSettings
@@ -44,7 +44,7 @@ _Push = list[tuple[Records, list[int]]]
 
 
 class LokiSink(Sink):
-    batch_bytes = 2 * MIB
+    batch_bytes = REMOTE_BATCH_BYTES
 
     def __init__(self, client: HttpClient, entries: Entries, restamp_after_s: float) -> None:
         self._client = client

@@ -2,11 +2,13 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 
+from logsidecar.delivery.sinks.columns import Column, extra_columns
 from logsidecar.records.encoding import dumps
 from logsidecar.records.model import Records
 
@@ -50,7 +52,7 @@ class Entries:
         """
         entries = self._entries(run, stamps)
         by_hour: dict[int, list[_Entry]] = defaultdict(list)
-        if max(map(len, (entry[1] for entry in entries))) > _MAX_LINE_BYTES // 4:
+        if max(map(len, map(itemgetter(1), entries))) > _MAX_LINE_BYTES // 4:
             entries = [part for entry in entries for part in _within_line_limit(entry)]
             stamps = [int(entry[0]) for entry in entries]
         if (hour := min(stamps) // _HOUR_NS) == max(stamps) // _HOUR_NS:
@@ -67,36 +69,58 @@ class Entries:
         for key, value in run.common.items():
             if (key, value) not in self._labelled:
                 common[self._free_name(key, common)] = _text(value)
-        by_level = {
-            level: common | {"level": level} if level else common for level in {*run.levels}
-        }
+        shared, lines = [common] * len(run), list(run.messages)
+        for indexes, columns in extra_columns(run):
+            for index, pairs in zip(indexes, self._metadata(common, columns, indexes), strict=True):
+                if pairs is None:
+                    lines[index] = dumps({"message": lines[index], **run.extras[index]}).decode()
+                else:
+                    shared[index] = pairs
         metadata = [
-            {**by_level[level], "offset": offset}
-            for level, offset in zip(run.levels, map(str, run.offsets), strict=True)
+            {**pairs, "offset": offset, "level": level} if level else {**pairs, "offset": offset}
+            for pairs, offset, level in zip(shared, map(str, run.offsets), run.levels, strict=True)
         ]
-        lines = list(run.messages)
-        for index, extra in run.extras.items():
-            lines[index] = self._add_extra(metadata[index], lines[index], extra)
         return list(zip(map(str, stamps), lines, metadata, strict=True))
 
-    def _add_extra(self, metadata: dict[str, str], line: str, extra: Mapping[str, Any]) -> str:
-        """Returns the line, which takes what is too much for metadata."""
-        fields = extra.get("fields") or {}
-        pairs = len(metadata) + len(extra) + len(fields)
-        if pairs > _MAX_METADATA_PAIRS or len(dumps(extra)) > _MAX_METADATA_BYTES:
-            return dumps({"message": line, **extra}).decode()
-        for key, value in extra.items():
-            if key != "fields":
-                metadata[self._free_name(key, {})] = _text(value)
-        for key, value in fields.items():
-            metadata[self._free_name(key, metadata)] = _text(value)
-        return line
+    def _metadata(
+        self, common: dict[str, str], columns: list[Column], indexes: list[int]
+    ) -> Sequence[dict[str, str] | None]:
+        """For each record. None where it would be too much, so that the line must take it."""
+        if len(common) + len(columns) > _MAX_METADATA_PAIRS:
+            return [None] * len(indexes)
+        same, varying = dict(common), {}
+        for column in columns:
+            texts = _texts(column)
+            if len(texts) == 1 and same.get(column.key) == texts[0]:
+                continue
+            name = self._free_name(column.key, same if column.is_users else {})
+            same[name] = texts[0]
+            if len(texts) > 1:
+                varying[name] = texts
+        metadata = [same.copy() for _ in indexes]
+        for name, texts in varying.items():
+            for pairs, text in zip(metadata, texts, strict=True):
+                pairs[name] = text
+        most = _size(same) + sum(4 * max(map(len, texts)) for texts in varying.values())
+        if most <= _MAX_METADATA_BYTES:
+            return metadata
+        return [pairs if _size(pairs) <= _MAX_METADATA_BYTES else None for pairs in metadata]
 
     def _free_name(self, key: str, taken: Mapping[str, str]) -> str:
         name = label_name(key)
         while name in taken or name in self._labels or name in _OWN_NAMES:
             name = f"fields_{name}"
         return name
+
+
+def _size(pairs: Mapping[str, str]) -> int:
+    return len("".join([*pairs, *pairs.values()]).encode())
+
+
+def _texts(column: Column) -> Sequence[str]:
+    if column.kind is str:
+        return column.values
+    return list(map(str if column.kind in (int, float) else _text, column.values))
 
 
 def _text(value: Any) -> str:

@@ -11,11 +11,10 @@ import orjson
 
 from logsidecar.delivery.sink import Batch, Outage, Receipt, Sink, TooLarge
 from logsidecar.delivery.sinks.http_client import MAX_ANSWER_BYTES, HttpClient, http_url
-from logsidecar.delivery.sinks.options import invalid_url
+from logsidecar.delivery.sinks.options import REMOTE_BATCH_BYTES, invalid_url
 from logsidecar.records.encoding import dumps, ndjson, record_ids
 from logsidecar.records.model import Records
 from logsidecar.settings import Settings, SinkSettings
-from logsidecar.units import MIB
 
 _INDEX = re.compile(r'<[^<>]+>|[^A-Z\\/*?"<>|\s,#:_+-][^A-Z\\/*?"<>|\s,#:]*')
 _VERDICTS_ONLY = "filter_path=errors,items.*.status,items.*.error.type,items.*.error.reason"
@@ -43,7 +42,7 @@ class _Verdict(NamedTuple):
 
 
 class OpenSearchSink(Sink):
-    batch_bytes = 2 * MIB
+    batch_bytes = REMOTE_BATCH_BYTES
 
     def __init__(self, sink: SinkSettings, index_url: SplitResult) -> None:
         self._index_url = index_url._replace(query="")

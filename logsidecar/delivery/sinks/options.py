@@ -8,8 +8,11 @@ from urllib.parse import SplitResult, urlsplit
 from logsidecar.records.encoding import ndjson
 from logsidecar.records.model import Records
 from logsidecar.settings import Settings, SettingsError, SinkSettings
+from logsidecar.units import KIB
 
 DEFAULT_TIMEOUT_S = 30.0
+# With one batch in flight, this sets the rate to a distant server. It also sets the memory used.
+REMOTE_BATCH_BYTES = 1536 * KIB
 DEFAULT_SERVICE = "logsidecar"
 
 Encoder = Callable[[Sequence[Records]], bytes]

@@ -8,13 +8,12 @@ from urllib.parse import SplitResult, unquote
 
 from logsidecar.delivery.sink import Batch, Receipt, Sink
 from logsidecar.delivery.sinks.http_client import HttpClient, ending_in, http_url
-from logsidecar.delivery.sinks.options import DEFAULT_SERVICE, chosen_format
-from logsidecar.delivery.sinks.otlp_encoding import Encoding, Json, Protobuf
+from logsidecar.delivery.sinks.options import DEFAULT_SERVICE, REMOTE_BATCH_BYTES, chosen_format
+from logsidecar.delivery.sinks.otlp_encoding import Encoding
 from logsidecar.records.fields import readable_name
 from logsidecar.settings import Settings, SettingsError, SinkSettings, values
 from logsidecar.settings.model import mask_url
 from logsidecar.settings.sink_options import SINK_OPTIONS, parse_headers
-from logsidecar.units import MIB
 
 _PATH = "/v1/logs"
 _DEFAULT_ENDPOINT = "http://localhost:4318"
@@ -29,7 +28,7 @@ _RESOURCE_NAMES = {
 
 
 class OtlpSink(Sink):
-    batch_bytes = 2 * MIB
+    batch_bytes = REMOTE_BATCH_BYTES
 
     def __init__(self, client: HttpClient, encoding: Encoding) -> None:
         self._client = client
@@ -126,9 +125,19 @@ def _resource(settings: Settings) -> dict[str, str]:
     return {readable_name(key): readable_name(value) for key, value in resource.items()}
 
 
+def _encoding_class(format_name: str) -> type[Encoding]:
+    if format_name == "json":
+        from logsidecar.delivery.sinks.otlp_json import Json
+
+        return Json
+    from logsidecar.delivery.sinks.otlp_protobuf import Protobuf
+
+    return Protobuf
+
+
 def create(sink: SinkSettings, settings: Settings) -> Sink:
     url = _endpoint(sink)
     sink = _with_standard_options(sink)
-    kind = Json if chosen_format(sink, "protobuf", "json") == "json" else Protobuf
+    kind = _encoding_class(chosen_format(sink, "protobuf", "json"))
     encoding = kind(_resource(settings), settings.labels, readable_name(str(settings.dir)))
     return OtlpSink(HttpClient(sink, url, encoding.content_type), encoding)

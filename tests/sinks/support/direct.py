@@ -10,6 +10,13 @@ from logsidecar.delivery.sinks import create_sink
 from logsidecar.records.model import Records
 from logsidecar.settings import load_settings
 
+# Two records of one shape, and between them one of another.
+MIXED_EXTRAS = {
+    0: {"task_name": "u", "fields": {"job_id": "01", "n": 1, "flag": 1, "s": "x"}},
+    1: {"fields": {"job_id": "02"}},
+    2: {"task_name": "v", "fields": {"job_id": "01", "n": 2, "flag": True, "s": "y"}},
+}
+
 
 def rfc3339(seconds):
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="milliseconds")

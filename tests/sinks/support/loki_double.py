@@ -33,7 +33,8 @@ class LokiDouble:
         with self._lock:
             streams = [each for (owner, _), each in self._streams.items() if owner == tenant]
             found = [entry for each in streams for entry in each.values()]
-        return sorted(found[::-1], key=lambda entry: entry.stamp)
+        found.reverse()
+        return sorted(found, key=lambda entry: entry.stamp)
 
     def __call__(self, request):
         if (request.method, request.path) != ("POST", "/loki/api/v1/push"):
