@@ -1,0 +1,130 @@
+"""Numbered lines, a process that writes them flat out, and reading them back from disk.
+
+usage: writers.py PATH NAME append|plain BURST PAUSE_ABOVE
+"""
+
+import gzip
+import hashlib
+import os
+import select
+import subprocess
+import sys
+
+
+def line(name, number):
+    """Of varied length, and about half as compressible as real logs."""
+    noise = hashlib.blake2b(f"{name}{number}".encode(), digest_size=24).hexdigest()
+    return f"{name} {number:09d} step finished {noise[: 16 + number % 32]}"
+
+
+def lines(name, start, stop):
+    return [line(name, number) for number in range(start, stop)]
+
+
+def text(name, start, stop):
+    return "".join(f"{each}\n" for each in lines(name, start, stop)).encode()
+
+
+def append(path, data):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("ab") as file:
+        file.write(data)
+
+
+class Writer:
+    """One write a line. After each burst it waits until the file takes under `pause_above`."""
+
+    def __init__(self, path, name, *, appends=True, burst=1000, pause_above=0):
+        self.name = name
+        arguments = [path, name, "append" if appends else "plain", burst, pause_above]
+        self.process = subprocess.Popen(
+            [sys.executable, __file__, *map(str, arguments)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+        )
+
+    def stop(self):
+        """Returns how many lines it wrote."""
+        return int(self.process.communicate(timeout=60)[0])
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.process.kill()
+        self.process.wait()
+
+
+def segments(logs, name="", state=None):
+    directory = (state or logs / ".logsidecar") / "archive"
+    return sorted(directory.glob(f"{name.replace('/', '+')}*"))
+
+
+def unpack(paths):
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    return b"".join(
+        (gzip if path.suffix == ".gz" else zstd).decompress(path.read_bytes()) for path in paths
+    )
+
+
+def unpunched(path):
+    """A live file without its holes."""
+    with path.open("rb") as file:
+        return b"".join(block.strip(b"\0") for block in iter(lambda: file.read(4096), b""))
+
+
+def on_disk(logs, name):
+    """What `zstdcat` of a file's segments, followed by the live file, gives."""
+    return unpack(segments(logs, f"{name}.")) + unpunched(logs / name)
+
+
+def allocated(*paths):
+    """As kubelet counts a volume."""
+    total = 0
+    for top in paths:
+        for path in (top, *top.rglob("*")) if top.is_dir() else (top,):
+            try:
+                total += path.lstat().st_blocks * 512
+            except FileNotFoundError:
+                continue
+    return total
+
+
+def assert_same(found, expected):
+    """pytest's own comparison of long sequences takes minutes."""
+    if found != expected:
+        pairs = enumerate(zip(found, expected, strict=False))
+        at = next((i for i, (a, b) in pairs if a != b), min(len(found), len(expected)))
+        near = 80 if isinstance(found, bytes) else 2
+        raise AssertionError(
+            f"{len(found)} found, {len(expected)} expected; they differ from {at}:\n"
+            f"{found[at : at + near]!r}\n{expected[at : at + near]!r}"
+        )
+
+
+def _uncut_bytes(fd):
+    probe = os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
+    try:
+        return os.fstat(probe).st_size - os.lseek(probe, 0, os.SEEK_DATA)
+    except OSError:
+        return 0
+    finally:
+        os.close(probe)
+
+
+def _write(path, name, mode, burst, pause_above):
+    fd = os.open(path, os.O_WRONLY | os.O_CREAT | (os.O_APPEND if mode == "append" else 0))
+    count, pause_s = 0, 0
+    while not select.select([0], [], [], pause_s)[0]:
+        pause_s = 0.002 if 0 < int(pause_above) < _uncut_bytes(fd) else 0
+        for _ in range(0 if pause_s else int(burst)):
+            os.write(fd, f"{line(name, count)}\n".encode())
+            count += 1
+    print(count)
+
+
+if __name__ == "__main__":
+    _write(*sys.argv[1:])
