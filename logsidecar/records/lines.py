@@ -21,9 +21,9 @@ _NULS = re.compile(rb"\0+")
 # How nested progress bars return to their row. It is replaced by as many carriage returns.
 _UP_AND_DOWN = b"\x1b[A\n"
 _CONTROL_SEQUENCE = re.compile(r"\x1b\[[0-?]{0,64}+[@-~]")
-_PROGRESS = re.compile(r"\d(?: ?%|/\d|it \[)")
-_FIRST_WORD = re.compile(r"[\W\d_]*+([^\W\d_]*)")
-_STAMP = re.compile(r".{0,12}\d{4}.\d\d.\d\d.\d\d:")
+_PROGRESS = re.compile(r"\d(?: ?%|it \[)|(?<![\d/])\d++/\d++(?!/)")
+_WORD = re.compile(r"[^\W\d_]+")
+_LOG_LINE = re.compile(r'\{"|.{0,12}\d{4}.\d\d.\d\d.\d\d:')
 
 
 @dataclass
@@ -112,8 +112,11 @@ def _redraws(old: str, new: str) -> bool:
     """Text before a carriage return is dropped only for a later state of the same thing."""
     if _PROGRESS.search(old) and _PROGRESS.search(new):
         return True
-    old_word, new_word = (_FIRST_WORD.findall(text[:200])[0] for text in (old, new))
-    return old_word == new_word and not _STAMP.match(old)
+    return _first_word(old) == _first_word(new) and not _LOG_LINE.match(old)
+
+
+def _first_word(text: str) -> str:
+    return word[0] if (word := _WORD.search(text)) else ""
 
 
 class _Scanner:

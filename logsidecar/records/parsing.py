@@ -14,14 +14,14 @@ _GAP = r"[ \t\[\]|:-]"
 _LEVEL_AFTER_STAMP = (
     # Up to two words, such as a logger's name and a pid, may stand before the level.
     rf"{_GAP}++(?:[^\s\[\]|:]{{1,80}}+{_GAP}++){{0,2}}?(?:level=|)"
-    rf"({_UPPER}|[DIWECF](?= \d++ \d++\])"
+    rf"([DIWECF](?= \d++ \d++\])|{_UPPER}"
     rf"|(?<=[\[=\t])(?:{_OTHER_CASE})|(?<=[\dZ] )(?:{_OTHER_CASE})(?=:))\b"
 )
 # Matches at every line, so that one pass gives one `clock.Stamp` for each. The last group is the
 # start of a line that has no stamp in front and needs a closer look.
 _HEAD = re.compile(
     rf"\n(?:(?:{WRITER_PREFIX}|)(?:\[|({_UPPER}):? ++\[?|)"
-    rf"({MINUTE}):({SECOND})(?:[.,](\d{{1,6}}+)\d*+|)({ZONE}|)(?:{_LEVEL_AFTER_STAMP}|)"
+    rf"({MINUTE}):({SECOND})(?:[.,](\d{{1,6}}+)\d*+|)({ZONE}|)(?(1)|(?:{_LEVEL_AFTER_STAMP}|))"
     rf"|(\{{| ++\{{|[\w.@]{{1,40}}+=|[IWEF]\d{{4}}|\[?(?:{_UPPER})\b|\(|\[rank|\[[IWEF]\d)|)",
     re.ASCII,
 )

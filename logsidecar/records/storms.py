@@ -1,8 +1,8 @@
 """Replaces floods of records with notices that count them."""
 
-import hashlib
 import re
 from collections.abc import Iterable, Iterator
+from hashlib import blake2b
 from typing import Any, NamedTuple
 
 from logsidecar.records.encoding import dumps
@@ -15,7 +15,8 @@ _RATE_NOTICE_S = 1.0
 # Stamped and unstamped lines of one file can be in different seconds at once.
 _SECONDS_COUNTED = 4
 _STAMP = re.compile(
-    r"(?:\d{4}[-/]\d\d[-/]\d\d[ T])?\d\d:\d\d:\d\d(?:[.,]\d+)?|\b(?:ts|time)=1\d{9}[\d.]*"
+    r"\d(?:\d{3}[-/]\d\d[-/]\d\d[ T]\d|)\d:\d\d:\d\d(?:[.,]\d+|)"
+    r"|1(?:(?<=ts=1)|(?<=time=1))\d{9}[\d.]*"
 )
 
 
@@ -66,7 +67,7 @@ class Repeats:
         recent, now_s = self._recent, self._now_s
         for row in rows:
             key = _identity(row)
-            if seen := recent.get(key):
+            if seen := recent.pop(key, None):  # put back last, so that the order is that of use
                 recent[key] = _Seen(*seen[:2], seen.repeats + 1, row.offset, row.time, now_s)
                 self._since_s = now_s if self._since_s is None else self._since_s
                 continue
@@ -77,13 +78,13 @@ class Repeats:
                 excerpt = row.message[:_EXCERPT_CHARS].partition("\n")[0]
                 recent[key] = _Seen(excerpt, row.level, 0, row.offset, row.time, now_s)
             if len(recent) > MAX_CYCLE_LINES:
-                del recent[min(recent, key=lambda key: recent[key].offset)]
+                del recent[next(iter(recent))]
         if self._timing.final or self.wake_after_s == 0:
             yield from self._notices()
 
     def _notices(self) -> Iterator[Row]:
         self._since_s = None
-        for key, seen in sorted(self._recent.items(), key=lambda item: item[1].offset):
+        for key, seen in self._recent.items():
             if seen.repeats:
                 self._recent[key] = seen._replace(repeats=0, seen_s=self._now_s)
                 message = f"repeated {seen.repeats} times: {seen.excerpt}"
@@ -99,7 +100,7 @@ def _identity(row: Row) -> str:
             return ""
         fields = row.extra.get("fields", {})
         text += dumps({key: value for key, value in fields.items() if key not in TIME_KEYS})
-    return hashlib.blake2b(text, digest_size=8).hexdigest()
+    return blake2b(text, digest_size=8).hexdigest()
 
 
 class RateLimit:

@@ -149,7 +149,8 @@ class Traces:
         """`announces` gives None for a line that is no log line at all."""
         self._announces = announces
         self._prefix = re.compile(f"(?:{WRITER_PREFIX})?")
-        self._starts = re.compile(rf"\n(?:{WRITER_PREFIX}|)(?:{_STARTS})")
+        # The lookahead only rules out the commonest lines sooner.
+        self._starts = re.compile(rf"\n(?![\d{{]|\[20\d\d-)(?:{WRITER_PREFIX}|)(?:{_STARTS})")
         self._opening = re.compile("|".join(f"({pattern})" for pattern, _, _ in _OPENINGS))
 
     def candidates(self, lines: Lines) -> list[int]:
