@@ -7,7 +7,9 @@ import pytest
 
 from logsidecar.delivery.sink import Outage, Receipt, Rejected, TooLarge
 from tests.sinks.support.direct import records
+from tests.sinks.support.servers import call, free_ports
 from tests.support.receiver import HANG, RESET, Receiver
+from tests.support.sidecar import cli, wait_for
 
 SUCCESS = 200, {}, '{"errors":false}'
 SECRET = "s3cr3t/p@ss"
@@ -88,6 +90,13 @@ def test_check_tells_a_working_server_from_others(serve, drive, sink_url):
         drive(sink_url(server.url)).check()
 
 
+@pytest.mark.parametrize("url", ["loki+{}", "opensearch+{}/logs"])
+def test_check_is_not_satisfied_by_a_server_of_another_kind(receiver, drive, url):
+    receiver.respond = lambda request: (400, {}, "no handler found")
+    with pytest.raises(Outage, match="no handler"):
+        drive(url.format(receiver.url)).check()
+
+
 def test_tls_is_verified_unless_turned_off(serve, drive, sink_url, authority):
     url = sink_url(serve(authority.server()).url)
     with pytest.raises(Outage, match=r"cannot trust.*CA_FILE"):
@@ -165,6 +174,27 @@ def test_a_secret_that_the_server_echoes_is_not_repeated(serve, drive, sink_url,
         send(drive(sink_url(server.url) + "?key=in-query", **options))
     for hidden in (SECRET, basic(f"ray:{SECRET}").split()[1], "in-query", "\x1b"):
         assert hidden not in str(caught.value)
+
+
+def test_no_secret_reaches_messages_status_check_or_metrics(receiver, sidecars, logs):
+    receiver.respond = lambda request: (401, {}, f"denied {request.path} {request.headers}")
+    (logs / "a.log").write_text("hi\n")
+    settings = {
+        "sink": receiver.url.replace("//", "//ray:hunter2-url@") + "/?key=hunter2-query",
+        "sink__headers": "X-Key=hunter2-header",
+        "drain_timeout": "1s",
+    }
+    (port,) = free_ports(1)
+    sidecar = sidecars.start(logs, listen=f"127.0.0.1:{port}", **settings).wait_until_said("denied")
+    url = f"http://127.0.0.1:{port}/metrics"
+    shown = [wait_for(lambda: call("GET", url)[1], "metrics").decode()]
+    sidecar.stop()
+    for command in (["status"], ["status", "--json"], ["check"]):
+        result = cli(*command, dir=logs, **settings)
+        assert "denied" in result.stdout + result.stderr
+        shown += [result.stdout, result.stderr]
+    for hidden in ("hunter2", basic("ray:hunter2-url").split()[1]):
+        assert hidden not in "".join([*shown, sidecar.stderr])
 
 
 def test_proxy_variables(serve, drive, sink_url, monkeypatch):

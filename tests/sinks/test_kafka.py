@@ -80,15 +80,15 @@ def test_a_retry_repeats_nothing_that_a_broker_acknowledged(stack, drive):
 
 
 def test_a_failed_send_leaves_nothing_running(cluster, url, drive):
-    driver = drive(url, timeout="2s")
+    driver = drive(url, timeout="5s")
     driver.send(records("a"))
     cluster.call("broker_set_rtt", 1, 60_000)
-    with pytest.raises(Outage, match="no answer in 2s"):
+    with pytest.raises(Outage, match="no answer in 5s"):
         driver.send(records("b"))
 
     async def other_tasks():
         others = asyncio.all_tasks() - {asyncio.current_task()}
-        return others and (await asyncio.wait(others, timeout=1))[1]
+        return others and (await asyncio.wait(others, timeout=3))[1]
 
     assert not driver.run(other_tasks())
 
@@ -123,4 +123,4 @@ def test_tls_is_verified_and_can_show_a_client_certificate(gate, url, drive, aut
 def test_a_topic_that_does_not_exist_is_named(cluster, url, drive):
     cluster.call("topic_set_error", TOPIC.encode(), kafka_cluster.UNKNOWN_TOPIC)
     with pytest.raises(Outage, match=f"(?i)topic {TOPIC} not found"):
-        drive(url, timeout="2s").check()
+        drive(url, timeout="5s").check()

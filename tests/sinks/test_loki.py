@@ -32,7 +32,9 @@ def test_labels_are_few_and_the_rest_is_metadata(loki, drive):
     extras = {0: {"task_name": "train", "fields": {"step": 3, "pod": "mine", "a.b": [True]}}}
     common = {"pod": "p-1", "ray.io/group": "gpu", "worker_id": "w", "pid": 7}
     run = records(["hello"], start=40, at=now, level="error", extras=extras, **common)
-    assert drive(url, labels="pod=p-1,ray.io/group=gpu").send(run) == Receipt()
+    driver = drive(url, labels="pod=p-1,ray.io/group=gpu")
+    driver.check()
+    assert driver.send(run) == Receipt()
 
     (entry,) = entries()
     assert (entry.line, rfc3339(entry.stamp // 10**6 / 1000)) == ("hello", rfc3339(now))

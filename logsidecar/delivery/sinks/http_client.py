@@ -141,10 +141,15 @@ class HttpClient:
             raise Rejected(reason)
         raise Outage(reason, _retry_after_s(answer.headers.get("Retry-After", "")))
 
-    async def probe(self, empty_body: bytes, url: SplitResult | None = None) -> None:
-        """Some servers object to a request without records, which still shows they are there."""
+    async def probe(
+        self, empty_body: bytes, url: SplitResult | None = None, objection: bytes = b""
+    ) -> None:
+        """Some servers object to a request without records, which still shows they are there.
+
+        `objection` is a part of what the right kind of server says then.
+        """
         answer = await self.post([empty_body], url)
-        if answer.status not in (400, 422):
+        if answer.status not in (400, 422) or objection not in answer.body:
             try:
                 self.raise_for_status(answer)
             except Rejected as error:

@@ -84,7 +84,7 @@ class LokiSink(Sink):
         )
 
     async def check(self) -> None:
-        await self._client.probe(b'{"streams":[]}')
+        await self._client.probe(b'{"streams":[]}', objection=b"stream")
 
     async def close(self) -> None:
         await self._client.close()

@@ -63,7 +63,7 @@ class OpenSearchSink(Sink):
         return Receipt({indexes[position]: reason for position, reason in refused.items()})
 
     async def check(self) -> None:
-        await self._client.probe(b"\n", self._bulk_url)
+        await self._client.probe(b"\n", self._bulk_url, objection=b"_exception")
 
     async def close(self) -> None:
         await self._client.close()

@@ -54,7 +54,7 @@ def call(method, url, body=None, headers=None):
         return 0, b""
 
 
-def _free_ports(count):
+def free_ports(count):
     with contextlib.ExitStack() as stack:
         held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [each.getsockname()[1] for each in held]
@@ -141,7 +141,7 @@ class Bucket:
 def collector():
     """Rotel, passing on what it has decoded. Yields its URL and the receiver behind it."""
     program = named_by("TEST_ROTEL", "the OTLP collector Rotel")
-    grpc, http = (f"127.0.0.1:{port}" for port in _free_ports(2))
+    grpc, http = (f"127.0.0.1:{port}" for port in free_ports(2))
     with Receiver() as behind:
         options = (
             f"--otlp-grpc-endpoint {grpc} --otlp-http-endpoint {http} --batch-timeout 20ms "
@@ -185,7 +185,7 @@ def loki(directory):
         with Receiver(double := LokiDouble()) as receiver:
             yield receiver.url, double.entries
         return
-    http, grpc = _free_ports(2)
+    http, grpc = free_ports(2)
     (directory / "loki.yaml").write_text(json.dumps(_loki_config(directory, http, grpc)))
     url = f"http://127.0.0.1:{http}"
     with _running(program, "-config.file=loki.yaml", cwd=directory):
