@@ -2,8 +2,8 @@
 # What tests/sinks needs: OpenSearch, an S3 server, Azure's emulator and an OTLP collector.
 # The servers start in the background, and the tests wait for them.
 
-conda_install opensearch opensearch
-conda_install seaweedfs seaweedfs
+conda_install opensearch opensearch=3.5
+conda_install seaweedfs seaweedfs=4.18
 conda_install node nodejs=22
 [[ -x $TOOLS/azurite/node_modules/.bin/azurite-blob ]] ||
     PATH=$TOOLS/node/bin:$PATH npm install --silent --ignore-scripts --no-audit --no-fund \
