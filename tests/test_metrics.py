@@ -11,7 +11,8 @@ import pytest
 from logsidecar import __version__, metrics
 from logsidecar.account import DiskUse, Report, SinkReport, SinkTotals, Totals
 from tests.kubernetes.scraping import samples
-from tests.kubernetes.tools import free_ports, run
+from tests.kubernetes.tools import run
+from tests.support.ports import free_ports
 from tests.support.sidecar import REPOSITORY
 
 

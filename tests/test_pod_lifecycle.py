@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.kubernetes.scraping import fetch, scrape
-from tests.kubernetes.tools import free_ports
+from tests.support.ports import free_ports
 from tests.support.receiver import HANG, Receiver
 from tests.support.sidecar import cli, read_ndjson, wait_for
 

@@ -20,6 +20,13 @@ target: {group: ray.io, kind: "RayService", labelSelector: logsidecar/inject!=fa
 patch: |-
   - {op: move, from: /spec/rayClusterConfig, path: /cluster}
 ---
+apiVersion: builtin
+kind: PatchTransformer
+metadata: {name: lift-raycronjob}
+target: {group: ray.io, kind: "RayCronJob", labelSelector: logsidecar/inject!=false}
+patch: |-
+  - {op: move, from: /spec/jobTemplate/rayClusterSpec, path: /cluster}
+---
 # A last, empty group. It makes the list if there is none, and gives every step something to match.
 apiVersion: builtin
 kind: ReplacementTransformer
@@ -34,7 +41,7 @@ replacements:
 apiVersion: builtin
 kind: PatchTransformer
 metadata: {name: gather-groups}
-target: {group: ray.io, kind: "Ray(Cluster|Job|Service)", labelSelector: logsidecar/inject!=false}
+target: {group: ray.io, kind: "Ray(Cluster|Job|CronJob|Service)", labelSelector: logsidecar/inject!=false}
 patch: |-
   - {op: move, from: /cluster/workerGroupSpecs, path: /groups}
   - {op: move, from: /cluster/headGroupSpec, path: /groups/0}

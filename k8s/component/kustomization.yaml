@@ -1,4 +1,5 @@
-# Adds the sidecar to the head and every worker group of each RayCluster, RayJob and RayService.
+# Adds the sidecar to the head and every worker group of each RayCluster, RayJob, RayCronJob and
+# RayService.
 #
 # A strategic merge would replace the worker groups, and a JSON patch has no wildcard. Replacements
 # have one, but fail on a cluster without workers. So the head and the workers are gathered into

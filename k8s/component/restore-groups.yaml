@@ -2,7 +2,7 @@
 apiVersion: builtin
 kind: PatchTransformer
 metadata: {name: restore-groups}
-target: {group: ray.io, kind: "Ray(Cluster|Job|Service)", labelSelector: logsidecar/inject!=false}
+target: {group: ray.io, kind: "Ray(Cluster|Job|CronJob|Service)", labelSelector: logsidecar/inject!=false}
 patch: |-
   - {op: remove, path: /groups/-1}
   - {op: move, from: /groups/0, path: /cluster/headGroupSpec}
@@ -28,3 +28,10 @@ metadata: {name: restore-rayservice}
 target: {group: ray.io, kind: "RayService", labelSelector: logsidecar/inject!=false}
 patch: |-
   - {op: move, from: /cluster, path: /spec/rayClusterConfig}
+---
+apiVersion: builtin
+kind: PatchTransformer
+metadata: {name: restore-raycronjob}
+target: {group: ray.io, kind: "RayCronJob", labelSelector: logsidecar/inject!=false}
+patch: |-
+  - {op: move, from: /cluster, path: /spec/jobTemplate/rayClusterSpec}

@@ -9,13 +9,15 @@ from pathlib import Path
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from tests.kubernetes.tools import free_ports, program, run
+from tests.kubernetes.tools import program, run
+from tests.support.ports import free_ports
 from tests.support.sidecar import environment, wait_for
 
 RESTRICTED = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
 CUSTOM_KINDS = {
     "RayCluster": "ray.io",
     "RayJob": "ray.io",
+    "RayCronJob": "ray.io",
     "RayService": "ray.io",
     "PodMonitor": "monitoring.coreos.com",
     "PrometheusRule": "monitoring.coreos.com",

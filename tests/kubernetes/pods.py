@@ -1,15 +1,20 @@
 """The pods that KubeRay would make of a manifest, and what must hold for each."""
 
 from copy import deepcopy
+from functools import reduce
 
 from tests.kubernetes.tools import named
 
-CLUSTER_FIELD = {"RayJob": "rayClusterSpec", "RayService": "rayClusterConfig"}
+CLUSTER_PATH = {
+    "RayCluster": ["spec"],
+    "RayJob": ["spec", "rayClusterSpec"],
+    "RayCronJob": ["spec", "jobTemplate", "rayClusterSpec"],
+    "RayService": ["spec", "rayClusterConfig"],
+}
 
 
 def cluster_spec(manifest):
-    field = CLUSTER_FIELD.get(manifest["kind"])
-    return manifest["spec"][field] if field else manifest["spec"]
+    return reduce(dict.get, CLUSTER_PATH[manifest["kind"]], manifest)
 
 
 def pod(spec, labels=None):

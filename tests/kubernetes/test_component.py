@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from tests.kubernetes.pods import (
-    CLUSTER_FIELD,
+    CLUSTER_PATH,
     assert_fixed,
     cluster_spec,
     ray_mount,
@@ -17,14 +17,17 @@ from tests.kubernetes.pods import (
 )
 from tests.kubernetes.tools import K8S, component_sidecar, load, named
 
-KINDS = ["RayCluster", "RayJob", "RayService"]
+KINDS = list(CLUSTER_PATH)
 
 
 def users(kind="RayCluster"):
     [cluster] = load(Path(__file__).with_name("users_cluster.yaml"))
-    if kind == "RayCluster":
-        return cluster
-    return cluster | {"kind": kind, "spec": {CLUSTER_FIELD[kind]: cluster["spec"]}}
+    nested = cluster["spec"]
+    for field in reversed(CLUSTER_PATH[kind]):
+        nested = {field: nested}
+    if kind == "RayCronJob":
+        nested["spec"]["schedule"] = "0 * * * *"
+    return cluster | nested | {"kind": kind}
 
 
 @pytest.fixture

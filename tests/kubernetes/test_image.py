@@ -9,7 +9,8 @@ import pytest
 from logsidecar.settings import load_settings
 from tests.kubernetes.containers import Engine
 from tests.kubernetes.scraping import fetch, scrape
-from tests.kubernetes.tools import component_sidecar, free_ports, run, sidecar_variables
+from tests.kubernetes.tools import component_sidecar, run, sidecar_variables
+from tests.support.ports import free_ports
 from tests.support.sidecar import REPOSITORY, cli, read_ndjson, wait_for
 
 WRITER = Path(__file__).with_name("numbered_writer.py")
