@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
-"""Sets up .venv if need be, then runs the example or the tests. Needs only Python 3.11+.
+"""Sets up .venv if need be, then runs the demo or the tests. Needs only Python 3.11+.
 
-usage: python3 dev.py example
+usage: python3 dev.py demo
        python3 dev.py test [PYTEST ARGUMENTS]
        python3 dev.py setup [base|test|ci]
 """
@@ -87,7 +87,7 @@ def main(task="", *arguments):
     if sys.version_info < (3, 11):  # noqa: UP036 - this file is what tells an older Python
         found = sys.version.split()[0]
         sys.exit(f"dev.py: needs Python 3.11 or newer, but {sys.executable} is {found}")
-    if task == "example":
+    if task == "demo":
         set_up("base")
         run_in_venv("examples/demo.py", *arguments)
     elif task == "test":

@@ -112,7 +112,7 @@ def test_under_nohup_a_hangup_is_not_forwarded(sidecars, logs):
 def test_ctrl_c_reaches_the_command_once(logs):
     with on_a_terminal(*LOGSIDECAR, "run", logs, "--", *REPORTER) as (sidecar, keyboard):
         wait_for(lambda: output(logs) == ["ready"])
-        # Held back, the sidecar's SIGINT cannot merge with one that came straight from the terminal.
+        # Held back, the sidecar's SIGINT cannot merge with one straight from the terminal.
         sidecar.send_signal(signal.SIGSTOP)
         os.waitpid(sidecar.pid, os.WUNTRACED)
         os.write(keyboard, b"\x03")
