@@ -92,8 +92,8 @@ def command(
     is running is not disturbed.
     """
     _refuse_clashes(options)
-    if patterns and not origin and "DIR" not in flags and _names_a_place(patterns[0]):
-        origin, patterns = patterns[0], patterns[1:]
+    if patterns and not origin and "DIR" not in flags:
+        origin, patterns = _place_among(patterns)
     if origin and "://" in origin and options["follow"]:
         raise click.UsageError("--follow needs a directory; a bucket cannot be followed.")
     settings = load_settings(os.environ, flags)
@@ -115,10 +115,15 @@ def command(
             sys.exit(FAILURE)
 
 
-def _names_a_place(pattern: str) -> bool:
-    """As in `logsidecar logs ./logs`, after `logsidecar run ./logs`."""
-    is_path = "/" in pattern or pattern in (".", "..")
-    return "://" in pattern or (is_path and os.path.isdir(pattern))
+def _place_among(patterns: tuple[str, ...]) -> tuple[str | None, tuple[str, ...]]:
+    """As in `logsidecar logs ./logs` and `logsidecar logs logs/*.err`."""
+    first = patterns[0]
+    if "://" in first or (("/" in first or first in (".", "..")) and os.path.isdir(first)):
+        return first, patterns[1:]
+    if all("/" in each and os.path.isfile(each) for each in patterns):
+        paths = tuple(map(os.path.realpath, patterns))
+        return os.path.commonpath(list(map(os.path.dirname, paths))), paths
+    return None, patterns
 
 
 def _refuse_clashes(options: dict[str, Any]) -> None:
@@ -165,6 +170,7 @@ def _query(settings: Settings, patterns: tuple[str, ...], options: dict[str, Any
     before, after = (options[f"{side}_context"] for side in ("before", "after"))
     return Query(
         patterns,
+        settings.exclude,
         fields={name: list(map(str, options[name])) for name in _FIELDS if options[name]},
         since_ns=parsed["since"],
         until_ns=parsed["until"],

@@ -50,6 +50,7 @@ def command(
     from logsidecar.records.encoding import dumps
 
     with terminal() as output, contextlib.closing(open_volume(settings)) as volume:
+        volume.within = ""  # the account is of the whole
         while True:
             document = status.status(volume) | ({"verify": verified(volume)} if verify else {})
             if as_json:

@@ -81,6 +81,7 @@ class LiveLog(Log):
         try:
             end, status, self._fingerprint, head = self._steadily(self._measure)
         except _Gone:
+            self.head = self.head or bytes.fromhex(self.saved.head)
             self.end = max(self.end, self.saved.end)
             self.written_ns = max(self.written_ns, self.saved.mtime_ns)
             self.finished = True
@@ -89,7 +90,11 @@ class LiveLog(Log):
             return
         if end > self.end:
             self._marks = [*self._marks[-_MAX_OWN_MARKS:], (self.end, status.st_mtime_ns)]
-        self.end, self.head, self.finished = max(end, self.end), head or self.head, False
+        self.end, self.head, self.finished = (
+            max(end, self.end),
+            head or bytes.fromhex(self.saved.head),
+            False,
+        )
         self.written_ns = status.st_mtime_ns
         self.looked_at = status.st_size, status.st_mtime_ns
 

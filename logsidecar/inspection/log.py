@@ -5,10 +5,12 @@ import codecs
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from operator import itemgetter
 from typing import IO, Any, NamedTuple
 
 from logsidecar import ray
 from logsidecar.globs import without_backup_number
+from logsidecar.inspection.memmem import holds
 from logsidecar.records.model import MAX_RECORD_BYTES, Source
 from logsidecar.streams.catalog import marks_within
 from logsidecar.streams.model import NOTHING, Chunk, Mark, Missing
@@ -27,6 +29,9 @@ RECORD_SPAN_BYTES = 2 * MAX_RECORD_BYTES
 EXPIRED = "they have left the archive"
 _CACHED_FRAMES = 64
 _CACHED_HEADERS = 64
+_MARKER_HINTS = (b"_name:", b":job_id:")
+_MARKERS_KEPT_EVERY = MIB
+_offset = itemgetter(0)
 
 
 class Part(NamedTuple):
@@ -90,6 +95,7 @@ def piece_starts(header: Header) -> list[int]:
 class Log(ABC):
     def __init__(self, source: Source, segments: Segments) -> None:
         self.source = source
+        self.path = source.file  # where its file is now
         self.end = 0
         self.head = b""  # the first bytes, which tell the encoding
         self.written_ns = 0  # when it last grew
@@ -98,7 +104,7 @@ class Log(ABC):
         self.pod = ""  # CLUSTER/POD, for a log in a bucket
         self.seen = True  # by a sidecar
         self._segments = segments
-        self._known_markers: tuple[int, Mapping[str, str]] = (0, NOTHING)
+        self._known_markers: list[tuple[int, Mapping[str, str]]] = [(0, NOTHING)]
 
     @property
     def name(self) -> str:
@@ -140,7 +146,7 @@ class Log(ABC):
 
     def chunks(self, start: int, stop: int) -> Iterator[tuple[int, Chunk | Missing]]:
         while start < stop:
-            found = self.read_some(start, min(MIB, stop - start))
+            found = self.read_some(start, min(FRAME_BYTES, stop - start))
             yield start, found
             start = found.end if isinstance(found, Missing) else start + len(found.data)
 
@@ -164,16 +170,22 @@ class Log(ABC):
         return parts[index] if index < len(parts) else None
 
     def markers_at(self, offset: int) -> Mapping[str, str]:
-        if not offset or not self.has_markers:
+        offset = min(offset, self.end)
+        if not (offset and self.has_markers):
             return NOTHING
-        known = [(0, NOTHING), self._known_markers, self.live_markers(), self._part_markers(offset)]
-        start, markers = max((each for each in known if each[0] <= offset), key=lambda k: k[0])
-        rest = b""
-        for _, found in self.chunks(start, offset):
-            data = b"" if isinstance(found, Missing) else rest + found.data
-            markers = ray.markers_after(data, markers)
-            rest = data[data.rfind(b"\n") + 1 :][-MAX_RECORD_BYTES:]
-        self._known_markers = offset, markers
+        passed = bisect.bisect_right(self._known_markers, offset, key=_offset)
+        known = self._known_markers[passed - 1], self.live_markers(), self._part_markers(offset)
+        start, markers = max((each for each in known if each[0] <= offset), key=_offset)
+        while start < offset:
+            found = self.read(start, min(FRAME_BYTES, offset - start))
+            if isinstance(found, Missing):
+                start = found.end
+                continue
+            if any(holds(found.data, hint) for hint in _MARKER_HINTS):
+                markers = ray.markers_after(found.data, markers)
+            before, start = start, start + (found.data.rfind(b"\n") + 1 or len(found.data))
+            if before // _MARKERS_KEPT_EVERY < start // _MARKERS_KEPT_EVERY:
+                bisect.insort(self._known_markers, (start, markers), key=_offset)
         return markers
 
     def _part_markers(self, offset: int) -> tuple[int, Mapping[str, str]]:

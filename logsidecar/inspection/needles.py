@@ -7,6 +7,7 @@ from typing import Any
 
 from logsidecar.inspection.gaps import Gaps
 from logsidecar.inspection.log import Log
+from logsidecar.inspection.memmem import holds
 from logsidecar.streams.model import Missing
 
 # These reach a record as they were written, whereas JSON may escape any other character.
@@ -58,9 +59,9 @@ class Needles:
 
     def _first(self, data: bytes) -> int | None:
         found = [
-            index
-            for longest, *others in self._phrases
-            if (index := data.find(longest)) >= 0 and all(word in data for word in others)
+            data.find(phrase[0])
+            for phrase in self._phrases
+            if all(holds(data, word) for word in phrase)
         ]
         return min(found, default=None)
 

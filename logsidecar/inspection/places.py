@@ -1,12 +1,13 @@
 """Opens whatever the user points at: a directory, a state directory or a bucket."""
 
+import contextlib
 import dataclasses
 import os
 from pathlib import Path
 
 from logsidecar.inspection import CannotInspect
 from logsidecar.inspection.search import Place
-from logsidecar.inspection.state import segment_paths
+from logsidecar.inspection.state import SavedState, segment_paths
 from logsidecar.inspection.volume import Volume
 from logsidecar.settings import Settings, SettingsError, values
 from logsidecar.settings.model import PREFIX, STATE_DIR_NAME, mask_url
@@ -23,22 +24,32 @@ def open_place(settings: Settings, origin: str | None, since_ns: int | None = No
 
 
 def open_volume(settings: Settings, origin: str | None = None) -> Volume:
-    if origin:
-        path = Path(os.path.realpath(values.path(origin)))
-        if not os.path.isdir(path):
-            raise CannotInspect(f"{path} is not a directory")
-        if has_state(path):
-            in_place = path.name == STATE_DIR_NAME
-            chosen = dataclasses.replace(settings, dir=path.parent, state_dir=path)
-            return Volume(chosen, with_files=in_place)
-        settings = dataclasses.replace(settings, dir=path, state_dir=path / STATE_DIR_NAME)
-    elif has_state(settings.dir):
-        return open_volume(settings, str(settings.dir))
-    if not (os.path.isdir(settings.dir) or has_state(settings.state_dir)):
+    path = Path(os.path.realpath(values.path(origin))) if origin else settings.dir
+    if origin and not os.path.isdir(path):
+        raise CannotInspect(f"{path} is not a directory")
+    if has_state(path):
+        chosen = dataclasses.replace(settings, dir=path.parent, state_dir=path)
+        return Volume(chosen, with_files=path.name == STATE_DIR_NAME)
+    root, state_dir = _watched_from(settings, path)
+    if not (os.path.isdir(path) or (root == path and has_state(state_dir))):
         nearby = [each for each in ("logs", ".") if has_state(Path(each, STATE_DIR_NAME))]
         advice = f"try --dir {nearby[0]}" if nearby else f"name another with --dir or {PREFIX}DIR"
-        raise CannotInspect(f"there is no directory {settings.dir}; {advice}")
-    return Volume(settings)
+        raise CannotInspect(f"there is no directory {path}; {advice}")
+    chosen = dataclasses.replace(settings, dir=root, state_dir=state_dir)
+    return Volume(chosen, within="" if root == path else f"{path.relative_to(root)}/")
+
+
+def _watched_from(settings: Settings, path: Path) -> tuple[Path, Path]:
+    """The watched directory that holds `path`, and its state directory."""
+    if settings.state_dir != settings.dir / STATE_DIR_NAME:
+        with contextlib.closing(SavedState(settings.state_dir)) as state:
+            root = Path(state.meta().get("root", settings.dir))
+        if path.is_relative_to(root):
+            return root, settings.state_dir
+        if path.is_relative_to(settings.dir):  # it is mounted elsewhere than it was
+            return settings.dir, settings.state_dir
+    root = next((each for each in (path, *path.parents) if has_state(each / STATE_DIR_NAME)), path)
+    return root, root / STATE_DIR_NAME
 
 
 def has_state(directory: Path) -> bool:

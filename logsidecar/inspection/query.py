@@ -29,6 +29,7 @@ _WILDCARD = re.compile(r"[*?\[]")
 @dataclass(frozen=True)
 class Query:
     patterns: Sequence[str] = ()
+    exclude: Globs | None = None
     fields: Mapping[str, Sequence[str]] = field(default_factory=dict)  # by option
     since_ns: int | None = None
     until_ns: int | None = None
@@ -50,6 +51,7 @@ class Filter:
         self._query = query
         self._globs = Globs(each for each in query.patterns if _WILDCARD.search(each))
         self._parts = [each.lower().removeprefix("./") for each in query.patterns]
+        self._paths = set(query.patterns)
         self._tests = {option: _test(option, values) for option, values in query.fields.items()}
         self._levels: set[str | None] = set(LEVELS[LEVELS.index(query.level or "debug") :])
         if "info" in self._levels:
@@ -59,6 +61,8 @@ class Filter:
         """False only if its name rules out all of its records."""
         if self._parts and not self._matches_name(log):
             return False
+        if self._query.exclude and self._query.exclude.match(log.name):
+            return False
         known = source_fields(log.source) if self._tests else {}
         return all(
             any(test(known.get(name)) for name in FIELDS[option])
@@ -67,9 +71,10 @@ class Filter:
         )
 
     def _matches_name(self, log: Log) -> bool:
-        name, whole = log.name.lower(), f"{log.source.root}/{log.source.file}".lower()
-        by_part = any(part in name or part == whole for part in self._parts)
-        return by_part or self._globs.match(log.name)
+        name = log.name.lower()
+        if any(part in name for part in self._parts) or self._globs.match(log.name):
+            return True
+        return any(f"{log.source.root}/{path}" in self._paths for path in (log.name, log.path))
 
     def select(self, entries: list[Entry]) -> list[Entry]:
         """Applies all but `grep`."""

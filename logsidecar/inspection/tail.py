@@ -25,12 +25,14 @@ def last_records(scanner: Scanner, bounds: Bounds, count: int) -> dict[Log, tupl
     logs = list(bounds)
     newest: list[tuple[int, int, int]] = []  # a heap of time, the log's index and offset
 
+    ahead_ns = 0  # of when they were written, as stamps are when they are read in the wrong zone
+
     def is_too_old(time_ns: int) -> bool:
         return len(newest) == count and time_ns < newest[0][0] - DISORDER_NS
 
     for index in sorted(range(len(logs) if count else 0), key=lambda each: -logs[each].written_ns):
         log = logs[index]
-        if is_too_old(log.written_ns):
+        if is_too_old(log.written_ns + ahead_ns):
             break
         latest_ns = 1 << 63
         for start, stop in _windows_backwards(*bounds[log], seekable=log.seekable):
@@ -40,6 +42,7 @@ def last_records(scanner: Scanner, bounds: Bounds, count: int) -> dict[Log, tupl
             for time_ns, offset in reversed(found):
                 # A file's order counts for more than its stamps, so that what is kept is its end.
                 latest_ns = min(latest_ns, time_ns)
+                ahead_ns = max(ahead_ns, latest_ns - log.written_ns)
                 item = latest_ns, index, offset
                 if len(newest) < count:
                     heapq.heappush(newest, item)

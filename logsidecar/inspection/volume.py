@@ -22,8 +22,9 @@ _OPEN_FILES = 128  # macOS allows 256
 
 
 class Volume:
-    def __init__(self, settings: Settings, *, with_files: bool = True) -> None:
-        """Without files, only the state directory is read."""
+    def __init__(self, settings: Settings, *, with_files: bool = True, within: str = "") -> None:
+        """Without files, only the state directory is read. `within` names a subdirectory."""
+        self.within = within
         self.state = SavedState(settings.state_dir)
         self.segments = Segments(lambda name: (settings.state_dir / name).open("rb"))
         self.root = settings.dir if with_files and settings.dir.is_dir() else None
@@ -51,16 +52,21 @@ class Volume:
 
     def logs(self, wanted: Callable[[Log], bool] = lambda log: True) -> list[LiveLog]:
         """Each with its present end. A later call gives the same objects, and any new ones."""
+
+        def is_chosen(log: LiveLog) -> bool:
+            inside = log.source.file.startswith(self.within) or log.path.startswith(self.within)
+            return inside and wanted(log)
+
         self._list()
         self._sync()
-        chosen = [log for log in self._logs if wanted(log)]
+        chosen = list(filter(is_chosen, self._logs))
         for log in chosen:
             if self._may_have_changed(log):
                 log.refresh()
         self._add_unseen_files()
         known = set(chosen)
         for log in self._logs:
-            if log not in known and wanted(log):
+            if log not in known and is_chosen(log):
                 log.refresh()
                 chosen.append(log)
         return sorted(chosen, key=lambda log: log.order)

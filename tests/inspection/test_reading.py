@@ -209,3 +209,15 @@ def test_more_files_than_descriptors_or_memory_would_hold_open(logs):
         (logs / f"{699 - number}.log").write_text("".join(f"{each} INFO .\n" for each in stamps))
     found = messages(logs)
     assert len(found) == 1400 and found == sorted(found)
+
+
+@pytest.mark.parametrize("elsewhere", [False, True])
+def test_any_path_into_a_watched_directory_finds_the_archive(logs, tmp_path, elsewhere):
+    given = {"state_dir": tmp_path / "state"} if elsewhere else {}
+    (ray_logs(logs) / "raylet.out").write_bytes(WRITTEN)
+    (logs / "other.log").write_text("other\n")
+    (logs / "session_latest").symlink_to(logs / SESSION)
+    archive(logs, **given)
+    for path in ("session_latest/logs", f"{SESSION}/logs/raylet.out"):
+        assert raw(logs / path, **given) == WRITTEN
+    assert raw(logs, "--exclude", "*.out", **given) == b"other\n"

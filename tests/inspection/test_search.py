@@ -230,3 +230,9 @@ def test_grep_sees_the_fields_of_a_json_line_and_raw_gives_the_line(logs):
 def test_times_as_people_type_them(text, expected):
     found = parse_moment(text, ZoneInfo("Europe/Paris"), datetime(2026, 3, 2, 12, tzinfo=UTC))
     assert found == round(datetime.fromisoformat(expected).timestamp() * 1000) * 10**6
+
+
+def test_the_tail_of_files_whose_stamps_are_ahead_of_the_clock(logs):
+    for name in "ab":
+        (logs / f"{name}.log").write_text("".join(stamped(4e9 + n, name) for n in range(5)))
+    assert [message[-1] for message in messages(logs, "--tail", "4")] == list("abab")
