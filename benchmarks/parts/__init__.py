@@ -1,0 +1,1 @@
+"""One module a part, each with a `measure(bench)` that yields tables."""

@@ -1,0 +1,63 @@
+"""Lines per CPU-second and peak memory, beside Fluent Bit and rsyslog."""
+
+from collections.abc import Iterator
+
+from benchmarks import peers
+from benchmarks.bench import Bench
+from benchmarks.peers import Job, Start
+from benchmarks.process import Failed, Usage
+from benchmarks.receiver import Receiver
+from benchmarks.table import Table, verdict
+from logsidecar.units import MIB
+
+TOOLS = ("logsidecar", "Fluent Bit", "rsyslog")
+MOST_MIB = 64
+
+
+def forward(bench: Bench, job: Job, start: Start = peers.start_logsidecar) -> Usage:
+    corpus = job.corpus
+    with (
+        bench.scratch() as directory,
+        Receiver(corpus.records) as receiver,
+        start(job, receiver, directory) as tool,
+    ):
+        receiver.wait_for_all(tool)
+        usage = tool.stop()
+    counts = receiver.json_lines, receiver.with_level
+    if job.parsed and corpus.name == "text" and set(counts) != {corpus.records}:
+        raise Failed(
+            f"{start.__name__}: {counts[0]} records, {counts[1]} of them with a level, where "
+            f"grouping and parsing give {corpus.records}"
+        )
+    return usage
+
+
+def measure(bench: Bench) -> Iterator[Table]:
+    rates = Table(
+        "forwarding",
+        {"Lines per CPU-second": "{}", **dict.fromkeys(TOOLS, "{:,.0f}")}
+        | {"logsidecar ÷ Fluent Bit": "{:.2f}x", "Target": "{}"},
+    )
+    memory = Table(
+        "memory", {"Peak memory, MiB": "{}", **dict.fromkeys(TOOLS, "{:.0f}"), "Target": "{}"}
+    )
+    for name, job, target in (
+        ("plain lines", Job(bench.text, parsed=False, gzip=False), 2),
+        ("plain, gzip", Job(bench.text, parsed=False, gzip=True), 4),
+        ("grouped and parsed", Job(bench.text, parsed=True, gzip=False), 3),
+        ("grouped, parsed, gzip (the default)", Job(bench.text, parsed=True, gzip=True), 4),
+        ("JSON lines, by default", Job(bench.json_lines, parsed=True, gzip=True), None),
+        ("a Ray directory, by default", Job(bench.ray_directory, parsed=True, gzip=True), None),
+    ):
+        used = {tool: forward(bench, job, start) for tool, start in peers.able_to_do(job).items()}
+        rate = {tool: round(job.corpus.lines / each.cpu_s, -3) for tool, each in used.items()}
+        peak = {tool: each.peak_bytes / MIB for tool, each in used.items()}
+        ratio = judged = None
+        if "Fluent Bit" in used:
+            ratio = used["Fluent Bit"].cpu_s / used["logsidecar"].cpu_s
+            judged = target and verdict(f"{target}x", ratio >= target)
+        rates.add(name, *map(rate.get, TOOLS), ratio, judged)
+        fits = verdict(f"{MOST_MIB}", peak["logsidecar"] <= MOST_MIB)
+        memory.add(name, *map(peak.get, TOOLS), fits)
+    yield rates
+    yield memory

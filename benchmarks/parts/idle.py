@@ -1,0 +1,58 @@
+"""Many files and nothing to do: the cost of waiting, and how soon a new line is noticed."""
+
+import random
+import resource
+import time
+from collections.abc import Iterator
+
+from benchmarks import corpus
+from benchmarks.bench import Bench
+from benchmarks.lines import Text
+from benchmarks.process import Process, logsidecar
+from benchmarks.receiver import Receiver
+from benchmarks.table import Table, verdict
+from logsidecar.units import MIB
+
+_DESCRIPTORS = 1024
+_SETTLE_S = 8
+_MOST_GAP_S = 0.1  # between two probes
+
+
+def _cpu_share(sidecar: Process, seconds: float) -> float:
+    before = sidecar.cpu_s()
+    time.sleep(seconds)
+    return (sidecar.cpu_s() - before) / seconds
+
+
+def measure(bench: Bench) -> Iterator[Table]:
+    files, probes = bench.count(10_000, 20), bench.count(300, 5)
+    chance, text = random.Random(0), Text(0)
+    with bench.scratch() as directory:
+        logs = corpus.Corpus("ray", corpus.worker_file(directory / "ray").parent)
+        for index in range(files):
+            logs.add(f"worker-{text.hex(56)}-01000000-{index}.out", 3, Text.python)
+        paths = sorted(logs.directory.iterdir())
+        with (
+            Receiver(logs.records + probes, timed=True) as receiver,
+            logsidecar(directory / "ray", directory, sink=receiver.url) as sidecar,
+        ):
+            resource.prlimit(sidecar.pid, resource.RLIMIT_NOFILE, (_DESCRIPTORS, _DESCRIPTORS))
+            sidecar.wait_until(lambda: receiver.tally.total >= logs.records, "caught up")
+            time.sleep(bench.seconds(_SETTLE_S))
+            share = _cpu_share(sidecar, bench.seconds(30))
+            written_at = {}
+            for serial in range(logs.records, logs.records + probes):
+                with chance.choice(paths).open("a") as file:
+                    written_at[serial] = time.monotonic()
+                    file.write(text.python(serial, "INFO"))
+                time.sleep(chance.uniform(0, _MOST_GAP_S))
+            receiver.wait_for_all(sidecar)
+            peak = sidecar.stop().peak_bytes / MIB
+    delays = sorted(1000 * (receiver.arrived_at[serial] - at) for serial, at in written_at.items())
+    median, p99 = delays[probes // 2], delays[probes * 99 // 100]
+    table = Table("idle", {f"{files:,} idle files": "{}", "": "{:.3g}", "Target": "{}"})
+    table.add("CPU, % of a core", round(100 * share, 2), verdict("1", share < 0.01))
+    table.add("Peak memory, MiB", round(peak), verdict("80", peak < 80))
+    table.add("From a write to the sink, median, ms", round(median), None)
+    table.add("From a write to the sink, p99, ms", round(p99), verdict("250", p99 <= 250))
+    yield table
