@@ -32,7 +32,7 @@ class Batcher:
         self._started_at = time.monotonic()
         self._held: dict[Stream, tuple[int, float]] = {}  # the offset held back, and since when
         self.goals: dict[Stream, int] | None = None  # where each stream ends, while draining
-        self.schedule = Schedule(lambda stream: stream in self._held)
+        self.schedule = Schedule(lambda stream: stream.cursor(name).offset < stream.end)
         store.catalog.listeners.append(self._on_change)
         for stream in store.catalog.streams.values():
             self._on_change(stream)

@@ -11,6 +11,7 @@ from logsidecar.streams.model import Stream
 
 # How long a new file waits for the last line of the one that it replaced.
 _PREDECESSOR_WAIT_S = 5
+_PREDECESSOR_POLL_S = 0.05
 
 
 class Schedule:
@@ -68,7 +69,7 @@ class Schedule:
                 self.ready.move_to_end(first)
                 del self.ready[stream]
                 return stream
-            self.add_after(first, self._timers[stream] - time.monotonic())
+            self.add_after(first, _PREDECESSOR_POLL_S)
         return None
 
     def _oldest_of_its_name(self, stream: Stream) -> Stream:

@@ -42,6 +42,7 @@ class Budget:
         self._warnings = Warnings(__name__)
         self._none_finished_until = 0.0
         self._aged_at = 0.0
+        self.is_cutting = False  # and so much that it should have the CPU before delivery
 
     def use(self) -> DiskUse:
         """Files that the sidecar must leave alone are not its to budget."""
@@ -111,11 +112,13 @@ class Budget:
         wanted = self._wanted()
         for stream in sorted(streams, key=lambda each: -each.uncut_bytes):
             if wanted <= 0 or stream.uncut_bytes < worth_it or self._stopping():
-                return
+                break
+            self.is_cutting = wanted > max(self._settings.disk_bytes // 4, _MOST_SPARED)
             totals = self._store.catalog.totals
             freed, compressed = stream.freed, totals.compressed_bytes
             await self._cut_early(stream, spared)
             wanted -= stream.freed - freed - (totals.compressed_bytes - compressed)
+        self.is_cutting = False
 
     async def _remove_finished(self, *, size: int = 0, count: int = 0) -> None:
         if time.monotonic() < self._none_finished_until:

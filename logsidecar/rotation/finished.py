@@ -67,6 +67,12 @@ class FinishedFiles:
                 if not stream.closed:
                     self._rename_back(stream)
 
+    def put_back(self) -> None:
+        """Gives their names back to files whose removal a crash interrupted."""
+        for stream in self._store.catalog.live():
+            if stream.path.endswith(ASIDE_SUFFIX) and self._store.settings.rotate_bytes:
+                self._rename_back(stream)
+
     def _rename_aside(self, stream: Stream) -> bool:
         if stream.closed or stream.path.endswith(ASIDE_SUFFIX):
             return not stream.closed
@@ -80,17 +86,24 @@ class FinishedFiles:
         except OSError:
             return False
         self._store.discovery.moved(stream, stream.path + ASIDE_SUFFIX)
+        self._store.discovery.refresh(stream)  # before a new file of that name can overtake it
         return True
 
     def _rename_back(self, stream: Stream) -> None:
         """By a link, which fails where a rename would replace a new file of that name."""
         with contextlib.suppress(OSError), self._directory_of(stream) as (directory, name):
             original = name.removesuffix(ASIDE_SUFFIX)
-            os.link(
-                name, original, src_dir_fd=directory, dst_dir_fd=directory, follow_symlinks=False
-            )
-            os.unlink(name, dir_fd=directory)
-            self._store.discovery.moved(stream, stream.path.removesuffix(ASIDE_SUFFIX))
+            with contextlib.suppress(FileExistsError):
+                os.link(
+                    name,
+                    original,
+                    src_dir_fd=directory,
+                    dst_dir_fd=directory,
+                    follow_symlinks=False,
+                )
+            if os.path.samestat(*(os.lstat(each, dir_fd=directory) for each in (name, original))):
+                os.unlink(name, dir_fd=directory)
+                self._store.discovery.moved(stream, stream.path.removesuffix(ASIDE_SUFFIX))
 
     async def _unlink(self, streams: Sequence[Stream]) -> int:
         store = self._store

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import os
+import sys
 import time
 
 from logsidecar.messages import Warnings
@@ -25,7 +26,8 @@ _RETRY_S = 2
 _REFUSED_RETRY_S = 10
 _BUDGET_CHECKS_PER_FILL = 64
 # Small limits are overrun in the time that any cut takes; that is not falling behind.
-_LEAST_OVERRUN = 32 * MIB
+_LEAST_OVERRUN = 16 * MIB
+_WARN_BEHIND_AFTER_S = 5
 
 
 class Rotator:
@@ -45,7 +47,9 @@ class Rotator:
         self.uncuttable: set[Stream] = set()
         self._wake = asyncio.Event()
         self._ending = self._stopping = self._pressed = False
-        self._budget_checked_at = 0.0
+        self._budget_checked_at = self._overrun_noted_at = 0.0
+        self._caught_up_at = time.monotonic()
+        self._most_overrun = max(settings.disk_bytes // 8 or sys.maxsize, _LEAST_OVERRUN)
         self._budget_checked_bytes = -1
         self._budget_step = (settings.disk_bytes or 1024 * MIB) // _BUDGET_CHECKS_PER_FILL
         store.catalog.listeners.append(self._on_change)
@@ -64,6 +68,7 @@ class Rotator:
             return
         if stream.detached:
             self._detached.add(stream)
+        self._note_overrun()
         if self._threshold and stream.uncut_bytes > self._threshold:
             self._large.add(stream)
             self._wake.set()
@@ -75,6 +80,7 @@ class Rotator:
 
     async def run(self) -> None:
         """Returns after `end` or `stop`."""
+        self.finished.put_back()
         while not self._stopping:
             last_round = self._ending
             self._wake.clear()
@@ -100,7 +106,7 @@ class Rotator:
     async def _round(self, last: bool) -> None:
         self._copier.alive_at = time.monotonic()
         due = {stream: stream.end for stream in list(self._large) if self._is_due(stream)}
-        self._note_overrun(list(due))
+        self._note_overrun()
         for stream in sorted(due, key=lambda each: -each.uncut_bytes):
             limit = policy.limit(self._settings, stream)
             slack = policy.slack(limit)
@@ -124,15 +130,24 @@ class Rotator:
         waits = policy.is_too_new(settings, stream) and not self._ending
         return not waits and time.monotonic() >= self._not_before.get(stream, 0)
 
-    def _note_overrun(self, due: list[Stream]) -> None:
+    def _note_overrun(self) -> None:
         """A full disk evicts the pod, so rotation then gets the CPU before delivery."""
-        overrun = sum(each.uncut_bytes - policy.limit(self._settings, each) for each in due)
-        behind = overrun > max(self._settings.rotate_bytes, _LEAST_OVERRUN)
-        if behind and self._store.rotation_behind:
-            self._warnings.warn(
-                "behind", f"rotation is behind: files are {format_size(overrun)} over their limit"
-            )
-        self._store.rotation_behind = behind
+        settings, now = self._settings, time.monotonic()
+        if now - self._overrun_noted_at < _PRESSED_TICK_S:
+            return
+        self._overrun_noted_at = now
+        overrun = sum(
+            max(stream.uncut_bytes - policy.limit(settings, stream), 0)
+            for stream in self._large - self.uncuttable
+            if policy.may_cut(settings, stream)
+        )
+        behind = overrun > min(settings.rotate_bytes + _LEAST_OVERRUN, self._most_overrun)
+        self._store.rotation_behind = behind or self.budget.is_cutting
+        if not behind:
+            self._caught_up_at = now
+        elif now - self._caught_up_at > _WARN_BEHIND_AFTER_S:
+            message = f"rotation is behind: files are {format_size(overrun)} over their limit"
+            self._warnings.warn("behind", message)
 
     async def _cut(self, stream: Stream, keep: int) -> bool:
         """Returns whether anything was freed. One bad file never stops the others."""

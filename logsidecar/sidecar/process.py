@@ -175,7 +175,9 @@ class _Process:
                     await loops.drain(lambda: self._shutdown.drain_until, show)
             finally:
                 await loops.stop()
-            sound = True
+            with contextlib.suppress(StateLost):
+                store.keep_alive()  # the last chance for state that a full disk kept in memory
+                sound = True
             return loops.undelivered()
         finally:
             self._loops = None

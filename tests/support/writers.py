@@ -3,6 +3,7 @@
 usage: writers.py PATH NAME append|plain BURST PAUSE_ABOVE
 """
 
+import contextlib
 import gzip
 import hashlib
 import os
@@ -32,7 +33,7 @@ def append(path, data):
 
 
 class Writer:
-    """One write a line. After each burst it waits until the file takes under `pause_above`."""
+    """One write a line. While the file holds more than `pause_above`, it pauses after each."""
 
     def __init__(self, path, name, *, appends=True, burst=1000, pause_above=0):
         self.name = name
@@ -105,22 +106,24 @@ def assert_same(found, expected):
         )
 
 
-def _uncut_bytes(fd):
-    probe = os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
-    try:
-        return os.fstat(probe).st_size - os.lseek(probe, 0, os.SEEK_DATA)
-    except OSError:
-        return 0
-    finally:
-        os.close(probe)
+def _data_bytes(fd):
+    """Not the blocks, of which xfs allocates many ahead."""
+    total = end = 0
+    with contextlib.suppress(OSError):
+        while True:
+            start = os.lseek(fd, end, os.SEEK_DATA)
+            end = os.lseek(fd, start, os.SEEK_HOLE)
+            total += end - start
+    return total
 
 
 def _write(path, name, mode, burst, pause_above):
     fd = os.open(path, os.O_WRONLY | os.O_CREAT | (os.O_APPEND if mode == "append" else 0))
+    reader = os.open(path, os.O_RDONLY)
     count, pause_s = 0, 0
     while not select.select([0], [], [], pause_s)[0]:
-        pause_s = 0.002 if 0 < int(pause_above) < _uncut_bytes(fd) else 0
-        for _ in range(0 if pause_s else int(burst)):
+        pause_s = 0.0002 if 0 < int(pause_above) < _data_bytes(reader) else 0
+        for _ in range(1 if pause_s else int(burst)):
             os.write(fd, f"{line(name, count)}\n".encode())
             count += 1
     print(count)
