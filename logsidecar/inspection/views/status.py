@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from logsidecar.delivery.refusals import REFUSED
 from logsidecar.inspection.status import Document, adds_up
 from logsidecar.inspection.views.terminal import Terminal, plain, table
 from logsidecar.units import format_duration, format_size
@@ -93,7 +94,7 @@ def _sink(sink: Document, status: Document, terminal: Terminal) -> Iterator[str]
         ago = format_duration(sink["last_error_seconds_ago"] or 0)
         yield f"  last error, {ago} ago: {plain(sink['last_error'])}"
     if sink["refused_records"]:
-        where = plain(f"{status['state_dir']}/refused/{sink['name']}.ndjson")
+        where = plain(f"{status['state_dir']}/{REFUSED}/{sink['name']}.ndjson")
         yield f"  records refused: {sink['refused_records']:,}, set aside in {where}"
 
 
