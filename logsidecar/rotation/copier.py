@@ -33,11 +33,11 @@ class Copier:
         self._store = store
         self.alive_at = time.monotonic()
 
-    def read(self, stream: Stream, end: int) -> Copy | None:
-        """None if the file has changed under the stream."""
+    def read(self, stream: Stream, end: int, most: int) -> Copy | None:
+        """None if the file has changed under the stream. Nothing past `most` is relied on."""
         live, start = self._store.live, stream.archived
         chunk = live.read(stream, start, end)
-        after = chunk and live.read(stream, end, min(end + content.FINGERPRINT_BYTES, stream.end))
+        after = chunk and live.read(stream, end, min(end + content.FINGERPRINT_BYTES, most))
         return self.describe(stream, chunk, after.data) if chunk and after else None
 
     def describe(self, stream: Stream, chunk: Chunk, after: bytes) -> Copy:
@@ -49,6 +49,8 @@ class Copier:
                 last_line = data[-ray.MAX_MARKER_BYTES :].rpartition(b"\n")[2]
                 markers = ray.markers_after(last_line + after[: after.find(b"\n") + 1], markers)
         seam = content.fingerprint_of(end, after)
+        last = data[-content.FINGERPRINT_BYTES :]
+        tail = content.fingerprint_of(end - len(last), last)
         header = PieceHeader(
             stream=stream.id,
             file=stream.file,
@@ -58,7 +60,7 @@ class Copier:
             marks=list(marks),
             markers=dict(stream.markers),
             head=stream.head,
-            live=recovery.live_note(stream, seam, markers),
+            live=recovery.live_note(stream, tail, seam, markers),
         )
         return Copy(stream, header, data, seam, markers)
 
@@ -78,7 +80,9 @@ class Copier:
         """Makes one durable segment of copies whose streams are frozen."""
         store, headers = self._store, [copy.header for copy in copies]
         name = segment_name(headers, store.settings.compression)
+        store.confirm_ownership()
         disk_bytes = await asyncio.to_thread(self._write, name, copies)
+        store.confirm_ownership()
         for copy in copies:
             stream = copy.stream
             stream.seam, stream.markers = copy.seam, copy.markers
@@ -124,7 +128,7 @@ class Copier:
             end = min(stream.end, stream.archived + most)
             if not stream.closed and stream.archived < end:
                 with contextlib.suppress(OSError, Unavailable):
-                    copies.append(self.read(stream, end))
+                    copies.append(self.read(stream, end, stream.end))
         if read := [copy for copy in copies if copy]:
             with self.frozen([copy.stream for copy in read]):
                 await self.publish(read)

@@ -11,6 +11,7 @@ from logsidecar.rotation import cuts, policy
 from logsidecar.rotation.copier import Copier, Copy
 from logsidecar.rotation.volumes import Volumes
 from logsidecar.streams import content, files, recovery
+from logsidecar.streams.content import FINGERPRINT_BYTES
 from logsidecar.streams.model import Chunk, Intent, Stream
 from logsidecar.streams.store import Store
 from logsidecar.units import KIB, MIB
@@ -40,6 +41,7 @@ class Cutter:
         self._store.discovery.refresh(stream)
         if stream.closed or stream.intent or stream.size < 0:
             return
+        self._store.confirm_ownership()
         fd = self._store.live.open(stream, os.O_RDWR)
         try:
             if os.fstat(fd).st_nlink > 1:
@@ -49,7 +51,7 @@ class Cutter:
                 await self._by_truncate(stream, fd)
             elif method == "collapse":
                 await self._by_collapse(stream, fd)
-            elif await self._remove_head(stream, fd, stream.end - keep):
+            elif await self._remove_head(stream, fd, stream.end - max(keep, FINGERPRINT_BYTES)):
                 self._store.catalog.totals.punches += 1
         finally:
             os.close(fd)
@@ -63,11 +65,14 @@ class Cutter:
             goal = min(goal, stream.archived + _MOST_PER_CUT)
         goal = self._boundary(stream, fd, min(goal, stream.end - 1))
         # Or a power cut could leave the file shorter than its archive.
+        synced = stream.end
         await asyncio.to_thread(files.sync, fd)
         while stream.archived < goal and not stream.closed and not self._stopping():
             start = stream.archived
             end = goal if goal - start <= most else self._boundary(stream, fd, start + most)
-            if not (copy := self._copier.read(stream, end if end > start else start + most)):
+            if not (
+                copy := self._copier.read(stream, end if end > start else start + most, synced)
+            ):
                 return False
             with self._copier.frozen([stream]):
                 await self._copier.publish([copy])
@@ -184,10 +189,13 @@ class Cutter:
             return
         with self._copier.frozen([stream]):
             try:
+                # Or a file that a power cut has shortened would pass for a truncated one.
+                await asyncio.to_thread(files.sync, fd)
                 await self._note_intent(stream, "truncate")
                 rest = await asyncio.to_thread(_read_rest_and_truncate, fd, stream)
                 if rest is not None:
                     await self._keep_rest(stream, rest)
+                    await asyncio.to_thread(files.sync_all, fd)
             finally:
                 await self._clear_intent(stream)
 

@@ -105,6 +105,16 @@ class Loops:
         await asyncio.wait(
             [self._rotating], timeout=min(_LAST_CUTS_S, deadline() - time.monotonic())
         )
+        await self._tell_of_last_cuts(deadline())
+
+    async def _tell_of_last_cuts(self, deadline: float) -> None:
+        """A sink that was drained before a racy cut is still to hear of it."""
+        drained = zip(self._forwarders, self._delivering, strict=True)
+        late = [asyncio.create_task(f.run()) for f, task in drained if task.done() and f.lacking()]
+        if late:
+            self._tasks += late
+            timeout = min(deadline - time.monotonic(), self._settings.drain_timeout)
+            await asyncio.wait(late, timeout=timeout)
 
     def _lacking_bytes(self) -> dict[str, int]:
         return {each.name: sum(each.lacking().values()) for each in self._forwarders}
