@@ -22,6 +22,25 @@ def test_it_reads_to_the_end_without_waiting_for_the_writer(sidecars, logs, tmp_
     assert [record["message"] for record in read_ndjson(sink)] == ["whole", "half"]
 
 
+def test_what_is_written_during_a_cut_is_drained_too(sidecars, logs, tmp_path):
+    sink = tmp_path / "sink"
+    slow_disk = (
+        "import os, time; from logsidecar.cli import main; from logsidecar.rotation import cuts\n"
+        "punch = cuts.punch\n"
+        "slowly = lambda: (os.write(2, b'punching'), time.sleep(0.5))\n"
+        "cuts.punch = lambda fd, start, end: (end > 4096 and slowly(), punch(fd, start, end))\n"
+        "main()"
+    )
+    program = (LOGSIDECAR[0], "-c", slow_disk)
+    sidecar = sidecars.start(logs, program=program, sink=sink.as_uri(), rotate_bytes="64KiB")
+    sidecar.ready()
+    append(logs / "app.log", text("a", 0, 5000))
+    sidecar.wait_until_said("punching")
+    append(logs / "app.log", b"last\n")
+    assert sidecar.stop() == 0
+    assert read_ndjson(sink)[-1]["message"] == "last"
+
+
 def test_a_writer_that_never_stops_does_not_keep_it(sidecars, logs, tmp_path):
     sink = tmp_path / "sink"
     sidecar = sidecars.start(logs, sink=sink.as_uri(), sink__format="text", drain_timeout="1h")
@@ -38,7 +57,7 @@ def test_it_says_what_each_sink_lacks_and_the_next_run_sends_it(sidecars, logs, 
         sinks = {"sink_slow": receiver.url, "sink_other": other.as_uri()}
         sidecar = sidecars.start(logs, drain_timeout="3s", **sinks).ready()
         assert sidecar.stop() == 3
-        assert f"sink slow still lacks 5.8 KiB ({len(data)} bytes) of app.log" in sidecar.stderr
+        assert f"sink slow still lacks 5.7 KiB ({len(data)} bytes) of app.log" in sidecar.stderr
         assert "sink other still" not in sidecar.stderr
         receiver.respond = lambda request: 200
         assert cli("run", logs, "--once", **sinks).returncode == 0

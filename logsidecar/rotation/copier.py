@@ -31,6 +31,8 @@ class Copy(NamedTuple):
 class Copier:
     def __init__(self, store: Store) -> None:
         self._store = store
+        self.thawed = asyncio.Event()
+        self.thawed.set()
         self.alive_at = time.monotonic()
 
     def read(self, stream: Stream, end: int, most: int) -> Copy | None:
@@ -69,12 +71,14 @@ class Copier:
         """Nothing else changes these streams meanwhile."""
         for stream in streams:
             stream.frozen = True
+        self.thawed.clear()
         try:
             yield
         finally:
             for stream in streams:
                 stream.frozen = False
                 self._store.discovery.refresh(stream)
+            self.thawed.set()
 
     async def publish(self, copies: Sequence[Copy]) -> None:
         """Makes one durable segment of copies whose streams are frozen."""

@@ -93,6 +93,9 @@ class Rotator:
         self._store.rotation_behind = False
         await self._let_go(exiting=True)
 
+    async def end_of_step(self) -> None:
+        await self._copier.thawed.wait()
+
     def end(self) -> None:
         """Asks for one last round, which takes in all that the files hold now."""
         self._ending = True

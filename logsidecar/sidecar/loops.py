@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import math
 import os
 import time
 from collections.abc import Callable, Mapping
@@ -80,41 +81,33 @@ class Loops:
 
     async def drain(self, deadline: Callable[[], float], show: ShowProgress) -> None:
         """Delivers all that the files hold now, unless time runs out first."""
-        store, once = self._store, self._settings.once
         self._tracking.cancel()
         self._tracker.look_at_everything()
-        goals = {stream: stream.end for stream in store.catalog.streams.values()}
+        await self.rotator.end_of_step()  # a file is looked at only between the steps of its cut
+        goals = {stream: stream.end for stream in self._store.catalog.streams.values()}
         for forwarder in self._forwarders:
             forwarder.drain(goals)
+        await self._wait_for(self._delivering, deadline, show)
         self.rotator.end()
-        progress, progress_at = None, time.monotonic()
-        waited_for = self._delivering + ([self._rotating] if once else [])
-        while pending := [task for task in waited_for if not task.done()]:
-            now = time.monotonic()
-            if once:
-                lacking = self._lacking_bytes()
-                show(lacking)
-                if (lacking, self.rotator.alive_at) != progress:
-                    progress, progress_at = (lacking, self.rotator.alive_at), now
-            until = min(deadline(), progress_at + self._settings.drain_timeout)
-            if now >= (until if once else deadline()):
-                break
-            await asyncio.wait(pending, timeout=min(_DRAIN_STEP_S, deadline() - now))
-            self._raise_failures()
-        show(self._lacking_bytes())
-        await asyncio.wait(
-            [self._rotating], timeout=min(_LAST_CUTS_S, deadline() - time.monotonic())
-        )
-        await self._tell_of_last_cuts(deadline())
+        cuts_until = math.inf if self._settings.once else time.monotonic() + _LAST_CUTS_S
+        await self._wait_for([self._rotating], lambda: min(deadline(), cuts_until), show)
 
-    async def _tell_of_last_cuts(self, deadline: float) -> None:
-        """A sink that was drained before a racy cut is still to hear of it."""
-        drained = zip(self._forwarders, self._delivering, strict=True)
-        late = [asyncio.create_task(f.run()) for f, task in drained if task.done() and f.lacking()]
-        if late:
-            self._tasks += late
-            timeout = min(deadline - time.monotonic(), self._settings.drain_timeout)
-            await asyncio.wait(late, timeout=timeout)
+    async def _wait_for(
+        self, tasks: list[asyncio.Task[None]], deadline: Callable[[], float], show: ShowProgress
+    ) -> None:
+        """With --once, only for as long as something moves."""
+        totals, progress, stalled_at = self._store.catalog.totals, None, math.inf
+        while not all(task.done() for task in tasks):
+            if self._settings.once:
+                show(lacking := self._lacking_bytes())
+                # Cuts of a file that keeps growing are no progress for a sink that is down.
+                moved = lacking if tasks is self._delivering else totals.archived_bytes
+                if moved != progress:
+                    progress, stalled_at = moved, time.monotonic() + self._settings.drain_timeout
+            if (left_s := min(deadline(), stalled_at) - time.monotonic()) <= 0:
+                return
+            await asyncio.wait(tasks, timeout=min(_DRAIN_STEP_S, left_s))
+            self._raise_failures()
 
     def _lacking_bytes(self) -> dict[str, int]:
         return {each.name: sum(each.lacking().values()) for each in self._forwarders}
