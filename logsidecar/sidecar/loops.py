@@ -91,6 +91,13 @@ class Loops:
         self.rotator.end()
         cuts_until = math.inf if self._settings.once else time.monotonic() + _LAST_CUTS_S
         await self._wait_for([self._rotating], lambda: min(deadline(), cuts_until), show)
+        self.rotator.stop()
+        await self._wait_for([self._rotating], deadline, show)
+        # A last racy cut has yet to be told of.
+        drained = zip(self._forwarders, self._delivering, strict=True)
+        again = [asyncio.create_task(each.run()) for each, task in drained if task.done()]
+        self._tasks += again
+        await self._wait_for(again, deadline, show)
 
     async def _wait_for(
         self, tasks: list[asyncio.Task[None]], deadline: Callable[[], float], show: ShowProgress
