@@ -5,15 +5,15 @@ import logging
 import os
 import time
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import IO, TypeVar
 from urllib.parse import quote
 
 from logsidecar.streams import files
 from logsidecar.streams.catalog import Catalog, marks_within
 from logsidecar.streams.database import DAMAGED
-from logsidecar.streams.model import Chunk, Piece, Segment, Unavailable, new_id
+from logsidecar.streams.model import Chunk, Piece, Segment, Stream, Unavailable, new_id
 from logsidecar.streams.segment_format import (
     FRAME_BYTES,
     SUFFIXES,
@@ -46,18 +46,32 @@ def segment_name(pieces: Sequence[PieceHeader], compression: str) -> str:
     )
 
 
+def name_when_damaged(name: str) -> str:
+    return f"{DAMAGED}/{os.path.basename(name)}"
+
+
 class Archive:
     def __init__(self, state_dir: Path, catalog: Catalog) -> None:
         self.state_dir = state_dir
+        self.before_delete: Callable[[], None] = lambda: None
         self._catalog = catalog
         self._headers: OrderedDict[Segment, Header] = OrderedDict()
         self._frames: OrderedDict[tuple[Segment, int], bytes] = OrderedDict()
+
+    def open(self, name: str) -> IO[bytes]:
+        """FileNotFoundError for anything but a regular file."""
+        try:
+            return os.fdopen(files.open_beneath(self.state_dir, name), "rb")
+        except OSError as error:
+            if files.is_absent(error):
+                raise FileNotFoundError("it is not a regular file") from None
+            raise
 
     def publish(self, name: str, parts: Sequence[bytes]) -> int:
         """Makes a segment durable and returns its allocated bytes. Runs off the event loop."""
         partial = self.state_dir / PARTIAL
         try:
-            with partial.open("wb") as file:
+            with partial.open("xb") as file:
                 file.writelines(parts)
                 file.flush()
                 files.sync(file.fileno())
@@ -81,12 +95,15 @@ class Archive:
         entered, at = [], 0
         for header in pieces:
             stream = catalog.streams.get(header.stream)
-            if stream and header.start >= stream.archived:
+            if stream and _lacks(stream, header):
                 entered.append(Piece(stream, header.start, header.end, segment, at))
                 segment.size += header.size
                 catalog.totals.written_bytes += max(0, header.end - stream.end)
-                catalog.totals.expired_bytes += header.start - stream.archived
-                stream.archived, stream.end = header.end, max(stream.end, header.end)
+                # What is skipped counts as expired, until a segment turns up that holds it.
+                catalog.totals.expired_bytes += max(header.start - stream.archived, 0)
+                catalog.totals.expired_bytes -= header.size if header.start < stream.archived else 0
+                stream.archived = max(stream.archived, header.end)
+                stream.end = max(stream.end, header.end)
             at += header.size
         catalog.totals.archived_bytes += segment.size
         catalog.totals.compressed_bytes += disk_bytes
@@ -97,6 +114,7 @@ class Archive:
 
     def delete(self, segment: Segment, reason: str) -> int:
         """Returns how many of its bytes a sink still lacked."""
+        self.before_delete()
         (self.state_dir / segment.name).unlink(missing_ok=True)
         return self._catalog.remove_segment(segment, reason)
 
@@ -120,10 +138,10 @@ class Archive:
     def _header(self, segment: Segment) -> Header | None:
         if segment not in self._headers:
             try:
-                with (self.state_dir / segment.name).open("rb") as file:
+                with self.open(segment.name) as file:
                     header = read_header(file)
-                named = {piece.stream for piece in header.pieces}
-                if any(piece.stream.id not in named for piece in segment.pieces):
+                named = {piece.stream: piece for piece in header.pieces}
+                if not all(_holds(named.get(each.stream.id), each) for each in segment.pieces):
                     raise DamagedSegment("it is another segment than the one that was written")
             except (FileNotFoundError, DamagedSegment) as error:
                 self.lose(segment, error)
@@ -136,7 +154,7 @@ class Archive:
     def _frame(self, segment: Segment, index: int) -> bytes | None:
         if (segment, index) not in self._frames:
             try:
-                with (self.state_dir / segment.name).open("rb") as file:
+                with self.open(segment.name) as file:
                     frame = read_frame(file, self._headers[segment], index)
             except FileNotFoundError as error:
                 self.lose(segment, error)
@@ -173,7 +191,7 @@ class Archive:
     def set_aside(self, name: str, error: Exception) -> str:
         """Returns the segment's new name."""
         self._catalog.totals.damaged_segments += 1
-        aside = f"{DAMAGED}/{os.path.basename(name)}"
+        aside = name_when_damaged(name)
         with contextlib.suppress(OSError):
             (self.state_dir / DAMAGED).mkdir(exist_ok=True)
             os.replace(self.state_dir / name, self.state_dir / aside)
@@ -182,6 +200,16 @@ class Archive:
             "a segment is damaged (%s); it is set aside as %s", error, self.state_dir / name
         )
         return name
+
+
+def _holds(header: PieceHeader | None, piece: Piece) -> bool:
+    return header is not None and header.start <= piece.start and piece.end <= header.end
+
+
+def _lacks(stream: Stream, header: PieceHeader) -> bool:
+    if header.start >= stream.archived:
+        return True
+    return not any(each.start < header.end and header.start < each.end for each in stream.pieces)
 
 
 def _remember(cache: OrderedDict[K, V], key: K, value: V, most: int) -> None:

@@ -5,6 +5,7 @@ stays in the database for as long as a segment holds any of it.
 """
 
 import bisect
+import contextlib
 import json
 import sqlite3
 from collections.abc import Callable, Iterable, Sequence
@@ -31,6 +32,7 @@ class Catalog:
         self.streams: dict[str, Stream] = {}
         self.segments: dict[str, Segment] = {}
         self.listeners: list[Callable[[Stream], None]] = []
+        self.cursor_moves = 0
         self._changed_streams: set[Stream] = set()
         self._changed_cursors: set[tuple[Stream, str]] = set()
         self._unsaved_marks: dict[str, list[Mark]] = {}
@@ -62,6 +64,10 @@ class Catalog:
             if sink in self.sinks and (stream := self.streams.get(stream_id)):
                 cursor = Cursor(offset, context and json.loads(context), racy, bool(waiting))
                 stream.cursors[own_names[sink]] = cursor
+        for stream in self.streams.values():
+            offsets = (stream.archived, stream.freed, *(c.offset for c in stream.cursors.values()))
+            if max(offsets) > stream.end:
+                raise ValueError(f"an offset lies past the end of {stream.file}")
 
     def save(self) -> None:
         """Commits without syncing. If it fails, everything is saved by the next call instead."""
@@ -146,6 +152,7 @@ class Catalog:
         if stream.id in self.streams:
             stream.cursors[sink] = cursor
             self._changed_cursors.add((stream, sink))
+            self.cursor_moves += 1
             self._retire_if_settled(stream)
 
     def _retire_if_settled(self, stream: Stream) -> None:
@@ -176,7 +183,9 @@ class Catalog:
             return [stream.last_mark]
         query = """SELECT offset, time_ns FROM marks WHERE stream = ?1 AND offset < ?3 AND offset >=
             (SELECT coalesce(max(offset), 0) FROM marks WHERE stream = ?1 AND offset <= ?2)"""
-        found = dict(self.connection.execute(query, (stream.id, start, end)))
+        found: dict[int, int] = {}
+        with contextlib.suppress(sqlite3.DatabaseError):  # rougher times stop nothing
+            found.update(self.connection.execute(query, (stream.id, start, end)))
         found.update(self._unsaved_marks.get(stream.id, ()))
         return marks_within(sorted(found.items()) or [stream.last_mark], start, end)
 

@@ -11,6 +11,7 @@ from logsidecar.units import KIB
 # Lines of one program often begin and end alike, so a fingerprint spans many of them.
 FINGERPRINT_BYTES = 4 * KIB
 _SCAN_BYTES = 256 * KIB
+_LEAST_HOLE_BYTES = KIB  # the smallest block
 _BINARY_CONTROLS = bytes(set(range(32)) - set(b"\a\b\t\n\v\f\r\x1b"))
 
 
@@ -60,8 +61,9 @@ def layout_with_gap(stream: Stream, fd: int, size: int) -> Layout:
 
 
 def leading_hole(fd: int, size: int) -> int:
-    """How many NULs the file opens with, if it opens with a hole."""
-    return _nuls_end(fd, 0, size) if _next_data(fd, 0) else 0
+    """How many NULs the file opens with, if they are a hole or a copy's image of one."""
+    nuls = _nuls_end(fd, 0, size) if os.pread(fd, 1, 0) == b"\0" else 0
+    return nuls if nuls >= _LEAST_HOLE_BYTES else 0
 
 
 def find_gap(fd: int, start: int, size: int, least: int) -> tuple[int, int] | None:
@@ -74,7 +76,7 @@ def find_gap(fd: int, start: int, size: int, least: int) -> tuple[int, int] | No
     return None
 
 
-def _next_data(fd: int, position: int) -> int:
+def next_data(fd: int, position: int) -> int:
     with contextlib.suppress(OSError):
         return os.lseek(fd, position, os.SEEK_DATA)
     return position
@@ -82,7 +84,7 @@ def _next_data(fd: int, position: int) -> int:
 
 def _nuls_end(fd: int, position: int, size: int) -> int:
     while position < size:
-        position = _next_data(fd, position)
+        position = next_data(fd, position)
         data = os.pread(fd, _SCAN_BYTES, position)
         rest = data.lstrip(b"\0")
         position += len(data) - len(rest)

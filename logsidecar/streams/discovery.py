@@ -1,5 +1,6 @@
 """Finds files as they appear, and follows them through renames and deletions."""
 
+import contextlib
 import logging
 import os
 import time
@@ -10,8 +11,8 @@ from logsidecar.globs import without_backup_number
 from logsidecar.messages import Warnings
 from logsidecar.streams import files
 from logsidecar.streams.catalog import Catalog
-from logsidecar.streams.live import LiveFiles
-from logsidecar.streams.model import Stream
+from logsidecar.streams.live import TRUNCATED, LiveFiles
+from logsidecar.streams.model import FileId, Stream
 from logsidecar.streams.selection import ASIDE_SUFFIX, OwnOutput, Selection
 
 log = logging.getLogger(__name__)
@@ -44,12 +45,23 @@ class Discovery:
         self._scans = 0
         self.unreadable: set[str] = set()
         live.on_replaced = self._replace
+        live.is_placed = lambda stream: self.stream_at(stream.path) is stream
+        live.on_copied = self._follow_copy
         catalog.listeners.append(self._forget_if_closed)
-        for stream in catalog.live():
+        self._close_superseded()
+        for stream in sorted(catalog.live(), key=lambda each: each.id):  # the newest keeps a path
             if selection.wants(stream.file):
                 self._place(stream, stream.path)
             else:
                 live.close(stream, "INCLUDE or EXCLUDE now leaves the file out")
+
+    def _close_superseded(self) -> None:
+        """A segment does not say that its file was later truncated, and began a new stream."""
+        newest: dict[FileId, Stream] = {}
+        for stream in sorted(self._catalog.live(), key=lambda each: each.id):
+            if older := newest.get(stream.identity):
+                self._live.close(older, TRUNCATED)
+            newest[stream.identity] = stream
 
     @property
     def directories(self) -> frozenset[str]:
@@ -68,8 +80,7 @@ class Discovery:
             else:
                 self._cannot_read(stream.path, error)
             return False
-        if changed:
-            self.unreadable.discard(stream.path)
+        self.unreadable.discard(stream.path)
         return changed
 
     def scan(self) -> None:
@@ -79,6 +90,9 @@ class Discovery:
                 self.refresh(stream)
         self._scan_once()
         if self._unplaced:
+            if any(map(self._has_a_name, self._unplaced)):
+                for listing in self._listings.values():
+                    listing.settled = False
             self._scan_once()  # a listing can miss a file that is renamed meanwhile
         for stream in [each for each in self._unplaced if not each.frozen]:
             self._unplaced.discard(stream)
@@ -88,6 +102,13 @@ class Discovery:
                 stream.detached = True
                 self._catalog.changed(stream)
         self._scans += 1
+
+    def _has_a_name(self, stream: Stream) -> bool:
+        """It may have had a second one all along, in a directory that has not changed."""
+        held = self._live.descriptors.peek(stream)
+        with contextlib.suppress(OSError):
+            return held is not None and os.fstat(held).st_nlink > 0
+        return False
 
     def _scan_once(self) -> None:
         unknown: list[tuple[str, int]] = []
@@ -142,7 +163,8 @@ class Discovery:
                         unknown.append((path, entry.inode()))
         for stream in absent:
             self._unplace(stream)
-        self.unreadable -= {path for path in self.unreadable if os.path.dirname(path) == directory}
+        tried_anew = {path for path in self.unreadable if os.path.dirname(path) == directory}
+        self.unreadable -= tried_anew - placed.keys()
         return self._selection.subdirectories(directory, subdirectories)
 
     def _consider(self, path: str) -> None:
@@ -224,6 +246,11 @@ class Discovery:
     def _replace(self, old: Stream, new: Stream) -> None:
         if not new.detached:
             self._place(new, old.path)
+
+    def _follow_copy(self, stream: Stream, old_inode: int) -> None:
+        if self._by_inode.get(old_inode) is stream:
+            del self._by_inode[old_inode]
+        self._by_inode[stream.identity.inode] = stream
 
     def _forget_if_closed(self, stream: Stream) -> None:
         if stream.closed:

@@ -48,6 +48,14 @@ def is_absent(error: OSError) -> bool:
     return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ESTALE)
 
 
+def is_replaced(path: Path, status: os.stat_result) -> bool:
+    """Or deleted. False where there is no telling."""
+    try:
+        return not os.path.samestat(os.lstat(path), status)
+    except OSError as error:
+        return is_absent(error)
+
+
 def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 

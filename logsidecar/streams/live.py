@@ -17,6 +17,7 @@ from logsidecar.units import NS_PER_S, format_size
 
 log = logging.getLogger(__name__)
 
+TRUNCATED = "the file was truncated by someone else"
 # How exactly a line without a time stamp is timed.
 _MARK_EVERY_NS = NS_PER_S // 4
 
@@ -28,6 +29,8 @@ class LiveFiles:
         self.after_crash = False  # a file that has lost its end may have lost it to a power cut
         self.after_restore = False  # the volume was copied, so every inode is new
         self.on_replaced: Callable[[Stream, Stream], None] = lambda old, new: None
+        self.on_copied: Callable[[Stream, int], None] = lambda stream, old_inode: None
+        self.is_placed: Callable[[Stream], bool] = lambda stream: True
         self._prefix = os.path.join(root, "")
         self._catalog = catalog
 
@@ -59,15 +62,17 @@ class LiveFiles:
         fd = files.open_beneath(self.root, stream.path, flags)
         identity = files.identify(fd)
         if identity != stream.identity:
-            if not (self.after_restore and stream.size < 0 and self._is_copy(stream, fd)):
+            if not self._is_copy(stream, fd):
                 os.close(fd)
                 raise FileNotFoundError(errno.ENOENT, "it has been replaced", stream.path)
-            stream.identity = identity
+            old_inode, stream.identity = stream.identity.inode, identity
+            self.on_copied(stream, old_inode)
         stream.device = os.fstat(fd).st_dev
         return fd
 
-    @staticmethod
-    def _is_copy(stream: Stream, fd: int) -> bool:
+    def _is_copy(self, stream: Stream, fd: int) -> bool:
+        if not self.after_restore or stream.size >= 0 or not self.is_placed(stream):
+            return False
         layouts = [stream.layout, Layout(stream.archived)] if stream.intent else [stream.layout]
         return any(content.matches(fd, layout, stream.fingerprint) for layout in layouts)
 
@@ -80,6 +85,7 @@ class LiveFiles:
         stream.disk_bytes = files.allocated(status)
         seen = stream.size, stream.mtime_ns, stream.identity.inode
         if (status.st_size, status.st_mtime_ns, status.st_ino) == seen:
+            stream.ctime_ns = status.st_ctime_ns
             return False
         self._examine(stream)
         return True
@@ -87,20 +93,30 @@ class LiveFiles:
     def _examine(self, stream: Stream) -> None:
         fd = self.descriptor(stream)
         if stream.intent:
-            racy_cuts = stream.racy_cuts
-            recovery.settle_intent(stream, fd)
-            self._catalog.totals.racy_cuts += stream.racy_cuts - racy_cuts
-        status = os.fstat(fd)
+            self._settle_intent(stream, fd)
+        status, first_look = os.fstat(fd), stream.size < 0
         if not self._grow(stream, fd, status):
-            first_look = stream.size < 0
-            rewound = first_look and self.after_crash
-            rewound = rewound and recovery.rewind(self._catalog, stream, fd, status)
+            rewound = first_look and recovery.rewind(
+                self._catalog, stream, fd, after_crash=self.after_crash
+            )
             if not (rewound and self._grow(stream, fd, status)):
                 self.restart(stream)
                 return
+        if first_look and stream.freed:
+            recovery.count_unfreed(stream, fd)
         stream.size, stream.mtime_ns = status.st_size, status.st_mtime_ns
+        stream.ctime_ns = status.st_ctime_ns
         stream.disk_bytes = files.allocated(status)
         self._catalog.changed(stream)
+
+    def _settle_intent(self, stream: Stream, fd: int) -> None:
+        catalog, racy_cuts = self._catalog, stream.racy_cuts
+        if size := recovery.settle_intent(stream, fd):
+            reason = "the sidecar died between a truncate and its last segment"
+            if lost := catalog.count_gone(stream, stream.end - size, stream.end, reason):
+                log.warning("%s of %s are lost: %s", format_size(lost), stream.file, reason)
+                catalog.totals.lost_bytes += lost
+        catalog.totals.racy_cuts += stream.racy_cuts - racy_cuts
 
     def _grow(self, stream: Stream, fd: int, status: os.stat_result) -> bool:
         """False if the file no longer holds what the stream has seen."""
@@ -124,6 +140,9 @@ class LiveFiles:
         stream.end, stream.fingerprint, stream.grew_at = end, fingerprint, time.monotonic()
         if stream.seam.length < FINGERPRINT_BYTES and not stream.archived:
             self._examine_head(stream, fd)
+        elif not stream.seam.length:
+            seam_end = min(end, stream.archived + FINGERPRINT_BYTES)
+            stream.seam = content.take_fingerprint(fd, stream.layout, stream.archived, seam_end)
         return True
 
     def _examine_head(self, stream: Stream, fd: int) -> None:
@@ -136,7 +155,7 @@ class LiveFiles:
         """Someone has truncated or rewritten the file, so what it holds now is a new stream."""
         fd = os.dup(self.descriptor(stream))
         log.info("%s was truncated or rewritten by someone else; reading it anew", stream.path)
-        self.close(stream, "the file was truncated by someone else")
+        self.close(stream, TRUNCATED)
         successor = self.adopt(stream.path, fd)
         successor.file, successor.detached, successor.written = stream.file, stream.detached, True
         successor.found_at = time.monotonic()

@@ -111,6 +111,7 @@ class Stream:
     seam: Fingerprint = Fingerprint()  # just after `archived`
     last_mark: Mark = (0, 0)
     mtime_ns: int = 0
+    ctime_ns: int = 0  # which nobody can set back
     head: str = ""  # the first bytes, in hex
     markers: Mapping[str, str] = field(default_factory=lambda: NOTHING)  # in force at `archived`
     text: bool = True

@@ -24,7 +24,8 @@ class Reserve:
                 return
             if self.free_bytes() < 2 * self.size:
                 return
-            with self._path.open("wb") as file:
+            self.release()
+            with self._path.open("xb") as file:
                 if hasattr(os, "posix_fallocate"):
                     os.posix_fallocate(file.fileno(), 0, self.size)
                 else:

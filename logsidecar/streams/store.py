@@ -50,9 +50,13 @@ class Store:
         self._warnings = Warnings(__name__)
         self._lock: lock.StateLock | None = None
         self._held = contextlib.ExitStack()
+        self._database_files: dict[Path, os.stat_result] = {}
+        self._durable_cursor_moves = 0
+        self._damage: sqlite3.Error | None = None
         try:
             self.catalog = self._open_catalog()
             self.archive = Archive(settings.state_dir, self.catalog)
+            self.archive.before_delete = self._make_cursors_durable
             self.live = LiveFiles(settings.dir, self.catalog)
             self._held.callback(self.live.descriptors.release_all)
             self.reader = StreamReader(self.live, self.archive)
@@ -80,7 +84,7 @@ class Store:
             return Catalog(database.open_in_memory(), sinks)
         try:
             return Catalog(connection, sinks)
-        except (ValueError, KeyError, TypeError, sqlite3.DatabaseError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, sqlite3.DatabaseError) as error:
             if isinstance(error, sqlite3.Error) and not database.is_damage(error):
                 raise
             connection.close()
@@ -93,6 +97,9 @@ class Store:
             state_dir.mkdir(parents=True, exist_ok=True)
             self._lock = lock.StateLock(state_dir)
             self._held.callback(self._lock.release)
+            self._held.callback(self._set_aside_if_damaged)
+        if link := self._find_symlink():
+            raise OSError(f"{link} is a symlink, which could lead anywhere; remove it")
         wal_bytes = min(MIB, self.segment_bytes)
         try:
             connection = database.open_for_writing(state_dir, wal_bytes)
@@ -104,7 +111,22 @@ class Store:
         (state_dir / ARCHIVE).mkdir(exist_ok=True)
         files.sync_directory(state_dir)
         files.sync_directory(state_dir.parent)
+        paths = state_dir / database.FILE_NAME, self._wal
+        self._database_files = {path: path.stat() for path in paths}
         return connection
+
+    def _set_aside_if_damaged(self) -> None:
+        """The checks at the next opening might not find what a save has found."""
+        if self._damage:
+            database.set_aside(self.settings.state_dir, self._damage)
+
+    @property
+    def _wal(self) -> Path:
+        return self.settings.state_dir / f"{database.FILE_NAME}-wal"
+
+    def _find_symlink(self) -> Path | None:
+        names = ARCHIVE, database.DAMAGED, database.FILE_NAME
+        return next(filter(os.path.islink, (self.settings.state_dir / n for n in names)), None)
 
     def _is_full(self, error: Exception) -> bool:
         if isinstance(error, OSError):
@@ -119,15 +141,18 @@ class Store:
     def _recover(self) -> None:
         meta = self.catalog.meta
         fresh = "running" not in meta
-        if self.on_disk and (count := recovery.index_archive(self.catalog, self.archive)) and fresh:
-            self.rebuilt = True
-            log.warning("indexed %d segments again; sinks may get repeats", count)
-        self.rebuilt |= fresh and (self.settings.state_dir / database.DAMAGED).exists()
         root = os.open(self.settings.dir, os.O_RDONLY)
         volume = [*files.identify(root), *(files.identify(self._lock.fd) if self._lock else ())]
         os.close(root)
         self.live.after_crash = meta.get("running", False)
         self.live.after_restore = meta.get("volume") != volume
+        if self.on_disk:
+            knows_cuts = self.live.after_crash and not self.live.after_restore
+            count = recovery.index_archive(self.catalog, self.archive, knows_cuts=knows_cuts)
+            if count and fresh:
+                self.rebuilt = True
+                log.warning("indexed %d segments again; sinks may get repeats", count)
+        self.rebuilt |= fresh and (self.settings.state_dir / database.DAMAGED).exists()
         meta.update(
             running=True,
             volume=volume,
@@ -150,7 +175,8 @@ class Store:
             self.catalog.save()
         except sqlite3.DatabaseError as error:
             if database.is_damage(error):
-                raise StateLost(f"the state is damaged ({error})") from error
+                self._damage = error
+                raise StateLost("the state cannot be saved") from error
             if self.reserve.release():
                 return self.save()
             self._warnings.warn("save", f"cannot save the state ({error}); forwarding goes on")
@@ -161,13 +187,29 @@ class Store:
         """Survives a power cut. Raises OSError if it cannot be had."""
         if not (self.save() and self.on_disk):
             raise OSError("the state cannot be saved")
+        moves = self.catalog.cursor_moves
         # SQLite would sync on the event loop's thread; its log can be synced from any.
-        await asyncio.to_thread(_sync_file, self.settings.state_dir / f"{database.FILE_NAME}-wal")
+        await asyncio.to_thread(_sync_file, self._wal)
+        self._durable_cursor_moves = max(self._durable_cursor_moves, moves)
+
+    def _make_cursors_durable(self) -> None:
+        """Or after a crash, a sink would seem to lack a delivered segment that is gone."""
+        if self._durable_cursor_moves < self.catalog.cursor_moves and self.save() and self.on_disk:
+            with contextlib.suppress(OSError):
+                _sync_file(self._wal)
+            self._durable_cursor_moves = self.catalog.cursor_moves
+
+    def confirm_ownership(self) -> None:
+        """Another host may have taken over from a sidecar that was frozen for a few seconds."""
+        if (self._lock and not self._lock.beat()) or self._find_symlink():
+            raise StateLost(f"{self.settings.state_dir} was deleted or taken over")
+        for path, status in self._database_files.items():
+            if files.is_replaced(path, status):
+                raise StateLost(f"{path} was deleted or replaced")
 
     def keep_alive(self) -> None:
         """Called about once a second."""
-        if self._lock and not self._lock.beat():
-            raise StateLost(f"{self.settings.state_dir} was deleted or taken over")
+        self.confirm_ownership()
         if not self.on_disk:
             with contextlib.suppress(OSError, sqlite3.OperationalError):
                 connection = self._connect()
