@@ -58,6 +58,18 @@ def test_a_bad_value_exits_2_with_one_line(logs, name, value, accepted):
     assert all(part in line for part in (f"LOGSIDECAR_{name}", value, accepted))
 
 
+def test_a_trailing_comment_is_no_part_of_a_value():
+    plain = {"DIR": "/var/log", "LABELS": "a=b", "INCLUDE": "*.txt", "SINK": "http://host/path"}
+    settings = load(**{name: f"{value}  # checked, twice" for name, value in plain.items()})
+    assert (settings.dir, settings.labels) == (load(**plain).dir, {"a": "b"})
+    assert (str(settings.include), settings.sinks[0].url) == ("*.txt", "http://host/path")
+
+
+def test_an_env_file_with_cr_line_ends_is_refused():
+    with pytest.raises(SettingsError, match="line ends"):
+        load(DIR="/var/log\rLOGSIDECAR_SINK=stdout")
+
+
 def test_an_unknown_variable_gets_a_suggestion(logs):
     result = cli("run", logs, "--once", rotate_byte="1MiB")
     assert result.returncode == 0

@@ -54,6 +54,10 @@ def _variables(environ: Mapping[str, str]) -> dict[str, str]:
         name, text = values.clean(variable).upper(), values.clean(raw)
         if not name.startswith(PREFIX) or not text:
             continue
+        if re.search(rf"[\r\n]\s*{PREFIX}\w+=", text):
+            raise SettingsError(
+                f"{name} holds further variables; expected an env file with LF or CRLF line ends"
+            )
         name = name.removeprefix(PREFIX)
         injected = name.endswith("PORT") and _SERVICE_ADDRESS.match(text)
         if not injected and not _SERVICE_LINK.fullmatch(name):
@@ -104,7 +108,7 @@ class _Reader:
     def _sink(self, base: str, lenient: bool) -> SinkSettings:
         self._known[base] = None
         name = base.removeprefix("SINK").removeprefix("_")
-        url = self._texts.get(base, "stdout")
+        url = values.without_comment(self._texts.get(base, "stdout"))
         if name in SINK_OPTIONS and "://" not in url and url.lower() != "stdout":
             self._known[base] = SINK_OPTIONS[name]
             raise self.error(base, f"a sink's URL; did you mean {PREFIX}SINK__{name}?")

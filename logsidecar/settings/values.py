@@ -9,7 +9,7 @@ from pathlib import Path
 from logsidecar.globs import Globs
 
 _QUOTES = {'"': '"', "'": "'", "\u201c": "\u201d", "\u2018": "\u2019"}
-_COMMENT = re.compile(r"\s+#.*", re.DOTALL)
+_COMMENT = re.compile(r"\s+#.*")
 _NUMBER = r"\d+(?:\.\d+)?"
 _SECONDS_PER_UNIT = {
     **dict.fromkeys(("ms", "msec"), 0.001),
@@ -31,9 +31,14 @@ def clean(text: str) -> str:
     return text
 
 
+def without_comment(text: str) -> str:
+    """`docker run --env-file` keeps a line's trailing comment in its value."""
+    return clean(_COMMENT.sub("", text))
+
+
 def word(text: str) -> str:
-    """A value in which neither letter case nor a trailing comment can mean anything."""
-    return clean(_COMMENT.sub("", text)).lower()
+    """A value in which letter case cannot mean anything."""
+    return without_comment(text).lower()
 
 
 def size(text: str) -> int:
@@ -87,11 +92,13 @@ def level(text: str) -> str:
 
 
 def path(text: str) -> Path:
+    if not os.path.lexists(text):
+        text = without_comment(text)
     return Path(os.path.abspath(os.path.expanduser(text)))
 
 
 def items(text: str) -> list[str]:
-    return [item for item in map(clean, re.split(r"[,\n]", text)) if item]
+    return [item for item in map(clean, re.split(r"[,\n]", _COMMENT.sub("", text))) if item]
 
 
 def globs(text: str) -> Globs:
