@@ -83,6 +83,23 @@ def test_a_stuck_loop_cannot_outlast_the_deadline(sidecars, logs):
     assert "out of time" in sidecar.stderr
 
 
+def test_a_closed_pipe_is_not_waited_for(logs):
+    append(logs / "app.log", text("a", 0, 20_000))
+    command = [*LOGSIDECAR, "run", logs, "--once", "--drain-timeout", "1h"]
+    with subprocess.Popen(command, env=environment(), stdout=subprocess.PIPE) as process:
+        process.stdout.close()
+        assert process.wait(60) == 3
+
+
+def test_without_a_backlog_errors_follow_the_output(logs):
+    append(logs / "app.out", b"output\n")
+    append(logs / "app.err", b"error\n")
+    assert [line.split()[-1] for line in cli("run", logs, "--once").stdout.splitlines()] == [
+        "output",
+        "error",
+    ]
+
+
 def test_once_needs_the_directory(tmp_path):
     result = cli("run", tmp_path / "absent", "--once")
     assert (result.returncode, "does not exist" in result.stderr) == (2, True)

@@ -12,7 +12,7 @@ from logsidecar.delivery.draft import Draft
 from logsidecar.delivery.refusals import Refusals
 from logsidecar.delivery.retrying import Backoff
 from logsidecar.delivery.sender import Outcome, Sender
-from logsidecar.delivery.sink import Batch, Sink
+from logsidecar.delivery.sink import Batch, Hopeless, Outage, Sink
 from logsidecar.globs import without_backup_number
 from logsidecar.messages import Warnings
 from logsidecar.records.pipeline import Pipeline
@@ -27,6 +27,7 @@ _LINGER_STEP_S = 0.1
 # that a quiet file's line is late.
 _YIELD_FACTOR, _LONGEST_YIELD_S = 10, 0.7
 _STREAMS_TIMED = 8
+_NO_BACKLOG_BYTES = 4096
 
 
 class Forwarder:
@@ -45,7 +46,11 @@ class Forwarder:
         self._draining = False
 
     async def run(self) -> None:
-        """Returns once it is drained."""
+        """Returns once it is drained, or cannot be."""
+        with contextlib.suppress(Hopeless):
+            await self._forward()
+
+    async def _forward(self) -> None:
         if recipe := self._state.in_flight:
             await self._deliver(self._batcher.replay(recipe))
         while self._schedule or not self._draining:
@@ -66,7 +71,9 @@ class Forwarder:
     def drain(self, goals: Mapping[Stream, int]) -> None:
         """Delivers up to these offsets, holding nothing back, and then ends."""
         self._batcher.goals, self._draining = dict(goals), True
-        self._schedule.hurry(self._tells_of_a_crash)
+        # Without a backlog, a traceback reads better after the output that led to it.
+        has_backlog = sum(self.lacking().values()) > _NO_BACKLOG_BYTES or self._state.totals.failing
+        self._schedule.hurry(lambda stream: self._tells_of_a_crash(stream) == has_backlog)
         self._backoff.hurry()
 
     def _tells_of_a_crash(self, stream: Stream) -> bool:
@@ -131,7 +138,7 @@ class Forwarder:
             try:
                 await asyncio.to_thread(self._refusals.set_aside, rows)
             except OSError as error:
-                await self._backoff.failed(f"cannot set a refused record aside: {error.strerror}")
+                await self._backoff.failed(Outage(f"cannot set a record aside: {error.strerror}"))
                 continue
             self._warnings.warn(
                 "refused",

@@ -7,6 +7,7 @@ import random
 import time
 
 from logsidecar.account import SinkTotals
+from logsidecar.delivery.sink import Hopeless, Outage
 from logsidecar.messages import Warnings, one_line
 
 log = logging.getLogger(__name__)
@@ -36,16 +37,18 @@ class Backoff:
             self._totals.failing = False
             self._warnings.tell_of_recovery("failing", f"sink {self._name} works again")
 
-    async def failed(self, reason: str, retry_after_s: float | None = None) -> None:
-        """Returns when it is time to try again."""
+    async def failed(self, outage: Outage) -> None:
+        """Returns when it is time to try again. In a drain, raises an outage that is hopeless."""
         totals = self._totals
         totals.failures, totals.failing = totals.failures + 1, True
-        totals.last_error = one_line(reason)[:_MOST_REASON_CHARACTERS]
+        totals.last_error = one_line(str(outage))[:_MOST_REASON_CHARACTERS]
         totals.last_error_ns = time.time_ns()
         self._warnings.warn(
             "failing", f"sink {self._name} is failing: {totals.last_error}; it is tried again"
         )
-        not_before = time.monotonic() + min(retry_after_s or 0, _LONGEST_RETRY_AFTER_S)
+        if isinstance(outage, Hopeless) and self._draining.is_set():
+            raise outage
+        not_before = time.monotonic() + min(outage.retry_after_s or 0, _LONGEST_RETRY_AFTER_S)
         await self.pause()
         await asyncio.sleep(not_before - time.monotonic())
 

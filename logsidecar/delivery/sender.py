@@ -37,7 +37,7 @@ class Sender:
         """`extend` gives the batch with any newer records after it, to serve as neighbours."""
         if self.sink.raw:
             while isinstance(answer := await self.send(batch), Rejected):
-                await self.backoff.failed(str(answer))
+                await self.backoff.failed(Outage(str(answer)))
             return Outcome(batch)
         return await _Search(self, batch, extend).run()
 
@@ -47,11 +47,11 @@ class Sender:
             try:
                 receipt = await self.sink.send(batch)
             except Outage as outage:
-                await self.backoff.failed(str(outage), outage.retry_after_s)
+                await self.backoff.failed(outage)
             except Rejected as rejection:
                 return rejection.with_traceback(None)
             except Exception as error:  # its text might hold a secret
-                await self.backoff.failed(f"unexpected {type(error).__name__}")
+                await self.backoff.failed(Outage(f"unexpected {type(error).__name__}"))
             else:
                 if 0 < len(batch) <= len(receipt.refused) + receipt.unnamed_refusals:
                     return Rejected(next(iter(receipt.refused.values()), receipt.unnamed_reason))
@@ -128,7 +128,7 @@ class _Search:
         first, reason = next(iter(self._doubtful.items()))
         self._is_choosy = False
         for _ in range(1 if self._patience > 1 else _RETRIES_OF_FIRST):
-            await self._sender.backoff.failed(reason)
+            await self._sender.backoff.failed(Outage(reason))
             if await self._send(range(first, first + 1)) is None:
                 rest = range(first + 1, len(self._outcome.batch))
                 self._pending, self._doubtful = deque([rest] if rest else []), {}

@@ -19,6 +19,10 @@ class Outage(Exception):
         self.retry_after_s = retry_after_s
 
 
+class Hopeless(Outage):
+    """An outage that will not end within a drain, so the exit does not wait for it."""
+
+
 class Rejected(Exception):
     """The back end objects to something in the batch, and does not say which record."""
 

@@ -22,6 +22,7 @@ from logsidecar.units import MIB, format_size
 _TICK_S = 1
 _IDLE_BUDGET_CHECK_S = 10
 _PRESSED_TICK_S = 0.25
+_PAUSE_PER_FILE_S = 0.0003  # a check looks at every file, under pressure several times
 _RETRY_S = 2
 _REFUSED_RETRY_S = 10
 _BUDGET_CHECKS_PER_FILL = 64
@@ -199,6 +200,9 @@ class Rotator:
     async def _check_budget(self, *, now: bool = False) -> None:
         written, since_s = self._unbudgeted_bytes(), time.monotonic() - self._budget_checked_at
         pause_s = _PRESSED_TICK_S if self._pressed else _TICK_S if written else _IDLE_BUDGET_CHECK_S
+        if self._pressed or written:
+            share = 1 if self._pressed else 0.25
+            pause_s = max(pause_s, share * len(self._store.catalog.streams) * _PAUSE_PER_FILE_S)
         if self._settings.max_age:
             pause_s = min(pause_s, max(self._settings.max_age / 10, _TICK_S))
         if now or written > self._budget_step or since_s >= pause_s:

@@ -173,6 +173,10 @@ class _Process:
                     await loops.run_until(time_to_drain)
                 with progress_bar(self._settings, self._messages) as show:
                     await loops.drain(lambda: self._shutdown.drain_until, show)
+            except StateLost:
+                for line in loops.undelivered():
+                    log.warning("%s, which may be gone with the state", line)
+                raise
             finally:
                 await loops.stop()
             with contextlib.suppress(StateLost):

@@ -4,7 +4,7 @@ import os
 import sys
 from pathlib import Path
 
-from logsidecar.delivery.sink import Batch, Outage, Receipt, Sink
+from logsidecar.delivery.sink import Batch, Hopeless, Outage, Receipt, Sink
 from logsidecar.delivery.sinks.blocking import ResumingWriter, WriterThread
 from logsidecar.delivery.sinks.options import Encoder, chosen_format, invalid_url, line_encoder
 from logsidecar.settings import Settings, SinkSettings
@@ -27,14 +27,15 @@ class DescriptorSink(Sink):
         try:
             await self._thread.run(lambda: self._writer.write(self._descriptor, batch))
         except OSError as error:
-            raise Outage(f"cannot write the output: {error.strerror}") from error
+            kind = Hopeless if isinstance(error, BrokenPipeError) else Outage
+            raise kind(f"cannot write the output: {error.strerror}") from error
         self._writer.forget()
         return Receipt()
 
     async def check(self) -> None:
         # Closed at start, its number now belongs to some other file of this process.
         if self._descriptor == STDOUT and sys.__stdout__ is None:
-            raise Outage("stdout is closed")
+            raise Hopeless("stdout is closed")
 
     async def close(self) -> None:
         self._thread.close()
