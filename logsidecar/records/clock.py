@@ -13,12 +13,16 @@ from logsidecar.records.model import Context
 MINUTE = r"[12]...[-/]..[-/]..[ T]..:.."
 SECOND = r"[0-5]\d"
 ZONE = r"Z|[+-]\d\d(?::?\d\d)?| [+-]\d\d:?\d\d\b| UTC\b| GMT\b"
+# As Python's logging and Ray's C++ write it: in milliseconds, without a zone.
+USUAL_STAMP = rf"[12]\d\d\d-\d\d-\d\d \d\d:\d\d:{SECOND},\d\d\d"
+_MOST_MINUTES = 10
 
 # Gives one row for each value, laid out as `Clock.stamps` takes them.
 _ISO = re.compile(
     rf"\n(?:()({MINUTE}):({SECOND})(?:[.,](\d{{1,6}}+)\d*+|)({ZONE}|)()()$|)",
     re.ASCII | re.MULTILINE,
 )
+_USUAL_STAMPS = re.compile(rf"(?:\n{USUAL_STAMP})++", re.ASCII)
 _EPOCH = re.compile(r"\d{9,19}(?:\.\d{1,9})?", re.ASCII)
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})"
@@ -119,10 +123,27 @@ class Clock:
             for (_, minute, second, fraction, zone, _, _), time in zip(rows, written, strict=True)
         ]
 
+    def usual_stamps(self, stamps: list[str]) -> list[str] | None:
+        """Converts a whole column of USUAL_STAMP in a few passes, if it spans few minutes."""
+        text = "\n".join(["", *stamps]).replace(",", ".")
+        for _ in range(_MOST_MINUTES):
+            if (at := text.find("\n")) < 0:
+                return (text + "000Z").split("\0")[1:]
+            minute = text[at + 1 : at + 17]
+            instants = _instants(minute, "", self._zone)
+            if not instants or instants[0] != instants[1]:
+                break
+            text = text.replace(f"\n{minute}:", f"000Z\0{_minute_text(instants[0] // 60)}")
+        return None
+
     def read(self, values: list[Any], written: list[str]) -> list[str | None]:
         """The time in each of some fields' values, if it holds one."""
         if set(map(type, values)) == {str}:
-            rows = _ISO.findall("\n".join(["", *values]))
+            joined = "\n".join(["", *values])
+            all_usual = _USUAL_STAMPS.fullmatch(joined) and joined.count("\n") == len(values)
+            if all_usual and (usual := self.usual_stamps(values)):
+                return list(usual)
+            rows = _ISO.findall(joined)
             if len(rows) == len(values):
                 times = zip(self.stamps(rows, written), values, written, strict=True)
                 return [self._read(value, at) if time is at else time for time, value, at in times]

@@ -13,13 +13,16 @@ from logsidecar.records.model import Records
 
 _BEFORE_MESSAGE: dict[str | None, bytes] = {None: b'","message":"'}
 _BEFORE_MESSAGE |= {level: b'","level":"%s","message":"' % level.encode() for level in LEVELS}
-# JSON leaves this character alone, so a whole column can be escaped at once and split again.
+# JSON leaves this character alone, so a whole column can be escaped at once and told apart.
 _SEPARATOR = "\x7f"
 # JSON allows these raw, but terminals obey the C1 controls and some readers end a line at the rest.
 _UNSAFE = (
     (b"\xc2", re.compile(rb"\xc2[\x80-\x9f]")),
     (b"\xe2", re.compile(rb"\xe2\x80[\xa8\xa9]")),
 )
+_PLACES = {bytes: b"%b", int: b"%d"}
+
+_Column = bytes | list[bytes] | list[int]  # one value for all records, or one for each
 
 
 def dumps(value: Any) -> bytes:
@@ -27,57 +30,47 @@ def dumps(value: Any) -> bytes:
 
 
 def ndjson(records: Sequence[Records]) -> bytes:
-    pieces: list[bytes] = []
-    for run in filter(None, records):
-        pieces += _pieces(run)
-    encoded = b"".join(pieces)
+    encoded = b"".join(map(_lines, filter(None, records)))
     for first_byte, pattern in _UNSAFE:
         if first_byte in encoded:
             encoded = pattern.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), encoded)
     return encoded
 
 
-def _pieces(run: Records) -> list[bytes]:
-    """Works by column, and encodes once what the records share."""
+def _lines(run: Records) -> bytes:
+    """Escapes all messages at once, and makes of them a template that takes the other columns."""
     count, time, level = len(run), run.times[0], run.levels[0]
-    columns: list[bytes | list[bytes]] = [b'{"time":"']
-    columns.append(time.encode() if run.times.count(time) == count else _escaped(run.times))
-    if run.levels.count(level) == count:
-        columns.append(_BEFORE_MESSAGE[level])
-    else:
-        columns.append([_BEFORE_MESSAGE[level] for level in run.levels])
-    columns += [_escaped(run.messages), b'","offset":', orjson.dumps(run.offsets)[1:-1].split(b",")]
-    columns += _endings(run)
-    return _interleaved(columns, count)
+    same_time = time == run.times[-1] and run.times.count(time) == count
+    same_level = run.levels.count(level) == count
+    before: list[_Column] = [
+        b'{"time":"',
+        time.encode() if same_time else "\n".join(run.times).encode().split(b"\n"),
+        _BEFORE_MESSAGE[level] if same_level else [_BEFORE_MESSAGE[each] for each in run.levels],
+    ]
+    after: list[_Column] = [b'","offset":', run.offsets, *_endings(run)]
+    head, tail = _template(before), _template(after)
+
+    separated = orjson.dumps(_SEPARATOR.join(run.messages))[1:-1].replace(b"%", b"%%")
+    between = separated.replace(_SEPARATOR.encode(), tail + head)
+    if len(between) - len(separated) != (count - 1) * (len(tail + head) - 1):
+        escaped = (orjson.dumps(message)[1:-1].replace(b"%", b"%%") for message in run.messages)
+        between = (tail + head).join(escaped)
+
+    varying = [column for column in (*before, *after) if isinstance(column, list)]
+    values: list[object] = [None] * (count * len(varying))
+    for position, column in enumerate(varying):
+        values[position :: len(varying)] = column
+    return b"".join([head, between, tail]) % tuple(values)
 
 
-def _interleaved(columns: list[bytes | list[bytes]], count: int) -> list[bytes]:
-    row: list[bytes] = []
-    varying: dict[int, list[bytes]] = {}
-    for column in columns:
-        if isinstance(column, list):
-            varying[len(row)] = column
-            row.append(b"")
-        elif row and row[-1]:
-            row[-1] += column
-        else:
-            row.append(column)
-    pieces = row * count
-    for position, values in varying.items():
-        pieces[position :: len(row)] = values
-    return pieces
+def _template(columns: list[_Column]) -> bytes:
+    return b"".join(
+        column.replace(b"%", b"%%") if isinstance(column, bytes) else _PLACES[type(column[0])]
+        for column in columns
+    )
 
 
-def _escaped(texts: list[str]) -> list[bytes]:
-    escaped = orjson.dumps(_SEPARATOR.join(texts)).split(_SEPARATOR.encode())
-    if len(escaped) != len(texts):
-        return [orjson.dumps(text)[1:-1] for text in texts]
-    escaped[0] = escaped[0][1:]
-    escaped[-1] = escaped[-1][:-1]
-    return escaped
-
-
-def _endings(run: Records) -> list[bytes | list[bytes]]:
+def _endings(run: Records) -> list[_Column]:
     ending, extras = _members(run.common) + b"}\n", run.extras
     if not extras:
         return [ending]

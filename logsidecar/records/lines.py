@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -47,6 +48,11 @@ class Lines:
 
     def indexes(self, positions: Iterable[int]) -> Iterator[int]:
         """The line at each of some ascending positions in `joined`."""
+        texts, offsets, size = self.texts, self.offsets, len(self.joined)
+        # No text is longer than its bytes. If none is shorter, offsets spare counting newlines.
+        if texts and not self.parts and offsets[-1] - offsets[0] == size - len(texts[-1]) - 1:
+            yield from (bisect_right(offsets, offsets[0] + at) - 1 for at in positions)
+            return
         index, counted = -1, 0
         for position in positions:
             index += self.joined.count("\n", counted, position + 1)

@@ -1,9 +1,10 @@
 """Finds each record's time, level and fields in its first line."""
 
 import re
+from operator import itemgetter
 
 from logsidecar.records import json_lines, keys
-from logsidecar.records.clock import MINUTE, SECOND, ZONE, Clock
+from logsidecar.records.clock import MINUTE, SECOND, USUAL_STAMP, ZONE, Clock
 from logsidecar.records.levels import BY_NAME, RANKS, WORDS, level_of
 from logsidecar.records.model import Records
 from logsidecar.records.traces import WRITER_PREFIX
@@ -25,6 +26,10 @@ _HEAD = re.compile(
     rf"|(\{{| ++\{{|[\w.@]{{1,40}}+=|[IWEF]\d{{4}}|\[?(?:{_UPPER})\b|\(|\[rank|\[[IWEF]\d)|)",
     re.ASCII,
 )
+# The commonest of those heads, at half the cost. It too matches at every line.
+_USUAL_HEAD = re.compile(
+    rf"\n(?:\[?+({USUAL_STAMP}){_GAP}++([DIWECF](?= \d++ \d++\])|{_UPPER})\b|)", re.ASCII
+)
 _PREFIX = re.compile(WRITER_PREFIX)
 _GLOG = re.compile(rf"\[?([IWEF])(\d{{4}})?(\d\d)(\d\d) (\d\d:\d\d):({SECOND})\.(\d+) ", re.ASCII)
 _LEVEL_FIRST = re.compile(
@@ -33,6 +38,7 @@ _LEVEL_FIRST = re.compile(
 _PAIR = re.compile(r'(?<!\S)([\w.@]++)=(?:"((?:[^"\\]++|\\.)*+)"?|(\S*+))')
 _LOGFMT_KEYS = keys.TIME_KEYS + keys.LEVEL_KEYS + keys.TRACE_KEYS + keys.SPAN_KEYS
 _LOGFMT = re.compile(f"=(?:{'|'.join(f'(?<={key}=)' for key in _LOGFMT_KEYS)})")
+_SAMPLES = 16
 _TROUBLE = re.compile(r"(?i)exception|error|fail|traceback|:\s*$")
 
 
@@ -61,11 +67,16 @@ def parse(records: Records, joined: str, custom: re.Pattern[str] | None, clock: 
 
     `joined` is the messages, each after a newline.
     """
-    messages, heads = records.messages, _HEAD.findall(joined)
-    records.times = clock.stamps(heads, records.times)
-    level_named = BY_NAME.get
-    records.levels = [level_named(head[0] or head[5]) for head in heads]
-    others = {index: head[6][-1] for index, head in enumerate(heads) if head[6]}
+    messages, written = records.messages, records.times
+    rest = _parse_usual(records, joined, clock)
+    if rest is None:
+        records.times, records.levels, others = _read_heads(joined, written, clock)
+    else:
+        joined = "".join(f"\n{messages[index]}" for index in rest)
+        times, levels, others = _read_heads(joined, [written[index] for index in rest], clock)
+        others = {rest[position]: last for position, last in others.items()}
+        for index, time, level in zip(rest, times, levels, strict=True):
+            records.times[index], records.levels[index] = time, level
     if custom:
         matches = enumerate(map(custom.search, messages))
         groups = {index: _named_groups(match) for index, match in matches if match}
@@ -75,6 +86,34 @@ def parse(records: Records, joined: str, custom: re.Pattern[str] | None, clock: 
         named.read(clock)
     if others:
         _parse_others(records, others, clock)
+
+
+def _parse_usual(records: Records, joined: str, clock: Clock) -> list[int] | None:
+    """Returns the indexes that are left to do, or None if it has done nothing."""
+    count = len(records)
+    samples = ["", *records.messages[:: count // _SAMPLES + 1]]
+    found = [stamp for stamp, _ in _USUAL_HEAD.findall("\n".join(samples)) if stamp]
+    if 4 * len(found) < 3 * (len(samples) - 1):
+        return None
+    rows = _USUAL_HEAD.findall(joined)
+    stamps = list(map(itemgetter(0), rows))
+    rest = [] if all(stamps) else [index for index, stamp in enumerate(stamps) if not stamp]
+    for index in rest:
+        stamps[index] = found[0]
+    if (times := clock.usual_stamps(stamps)) is None:
+        return None
+    records.times, records.levels = times, list(map(BY_NAME.get, map(itemgetter(1), rows)))
+    return rest
+
+
+def _read_heads(
+    joined: str, written: list[str], clock: Clock
+) -> tuple[list[str], list[str | None], dict[int, str]]:
+    """Each line's time and level, and the lines that need a closer look."""
+    heads, level_named = _HEAD.findall(joined), BY_NAME.get
+    levels = [level_named(head[0] or head[5]) for head in heads]
+    others = {index: head[6][-1] for index, head in enumerate(heads) if head[6]}
+    return clock.stamps(heads, written), levels, others
 
 
 def _parse_others(records: Records, others: dict[int, str], clock: Clock) -> None:
