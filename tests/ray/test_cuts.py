@@ -2,10 +2,10 @@
 
 import re
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
+from tests.ray.drivers.waiting import rejoined
 from tests.ray.node import DASHBOARD, GCS, RayNode, short_temporary_directory
 from tests.support.sidecar import cli, read_ndjson
 
@@ -27,7 +27,7 @@ def sink(tmp_path):
 
 def numbers(text):
     assert "\0" not in text
-    return [int(number) for number in re.findall(r"line (\d{7}) x{100}$", text, re.MULTILINE)]
+    return [int(number) for number in re.findall(r"line (\d{7}) x{100}(?!x)", text)]
 
 
 def forwarded(sink, name):
@@ -43,12 +43,12 @@ def test_an_actors_lines_reach_the_sink_the_driver_and_ray_logs(node, sidecars, 
 
     name, cuts = re.search(r"(\S+) was seen cut at (\d+) offsets", driver_output).groups()
     assert int(cuts) >= 4
-    assert numbers(driver_output) == every
+    assert numbers(rejoined(driver_output)) == every
     assert numbers(followed.read_text()) == every
-    assert (
-        numbers(node.run("ray", "logs", "cluster", name, "--tail=1000", "--address", GCS)) == last
-    )
-    assert numbers(node.drive("read_from_dashboard.py", DASHBOARD, name, 1000)) == last
+    tail = node.run("ray", "logs", "cluster", name, "--tail=1000", "--address", GCS)
+    assert numbers(tail) == last
+    # Few enough for one chunk: Ray 2.44 starts each with a status byte.
+    assert numbers(node.drive("read_from_dashboard.py", DASHBOARD, name, 500)) == last[-500:]
 
     assert sidecar.stop() == 0
     assert numbers("\n".join(forwarded(sink, name))) == every
@@ -73,10 +73,10 @@ def test_short_of_disk_it_removes_dead_workers_files_and_no_idle_ones(node, side
     settings = {"disk_bytes": "256KiB", "finished_after": "1s"}
     sidecar = sidecars.start(node.directory, sink=sink.as_uri(), **settings).ready()
 
-    idle_file = Path(node.drive("outlive_workers.py", workers, lines).strip())
+    output = node.drive("outlive_workers.py", workers, lines)
 
     assert sidecar.stop() == 0
-    assert forwarded(sink, idle_file.name) == ["before", "after"]
+    assert forwarded(sink, re.search(r"file is (\S+)", output)[1]) == ["before", "afterwards"]
     dead = [r["message"] for r in read_ndjson(sink) if r.get("task_name") == "print_and_die"]
     assert sorted(numbers("\n".join(dead))) == list(range(workers * lines))
     assert not [path for path in node.logs.rglob("*") if "logsidecar" in path.name]

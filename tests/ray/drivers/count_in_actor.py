@@ -6,11 +6,11 @@ Without that pacing, they could fall behind the cuts on a loaded machine.
 import os
 import sys
 import threading
-import time
 from pathlib import Path
 
 import ray
 from ray.util.state import get_log
+from waiting import own_output, wait_for
 
 lines, limit, followed = int(sys.argv[1]), int(sys.argv[2]), Path(sys.argv[3])
 BURST = 4000
@@ -33,13 +33,6 @@ class Counter:
         return os.fstat(1).st_size - self.first_uncut_offset()
 
 
-def wait_for(condition, what):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.05)
-
-
 def follow(name, copy):
     """What `ray logs --follow` does."""
     node = ray.get_runtime_context().get_node_id()
@@ -49,9 +42,9 @@ def follow(name, copy):
 
 def burst(start):
     ray.get(counter.count.remote(start))
-    last = f"line {start + BURST - 1:07d} {'x' * 100}".encode()
-    wait_for(lambda: last in Path("/proc/self/fd/1").read_bytes(), "the driver's output")
-    wait_for(lambda: last in followed.read_bytes(), "the follower")
+    last = f"line {start + BURST - 1:07d} {'x' * 100}"
+    wait_for(lambda: last in own_output(), "the driver's output")
+    wait_for(lambda: last in followed.read_text(), "the follower")
     wait_for(lambda: ray.get(counter.uncut_bytes.remote()) <= limit, "a cut")
     return ray.get(counter.first_uncut_offset.remote())
 

@@ -2,14 +2,12 @@
 
 import os
 import sys
-import time
+
+from waiting import wait_for
 
 lines = int(sys.argv[1])
 written = sum(
     os.write(1, f"line {number:07d} {'x' * 100}\n".encode()) for number in range(lines - 1)
 )
-deadline = time.monotonic() + 60
-while os.fstat(1).st_size >= written:
-    assert time.monotonic() < deadline, "the job's log was not cut"
-    time.sleep(0.05)
+wait_for(lambda: os.fstat(1).st_size < written, "the job's log to be cut")
 print(f"line {lines - 1:07d} {'x' * 100}")

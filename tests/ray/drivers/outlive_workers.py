@@ -2,9 +2,9 @@
 
 import os
 import sys
-import time
 
 import ray
+from waiting import own_output, wait_for
 
 dying, lines = map(int, sys.argv[1:])
 
@@ -25,13 +25,11 @@ class Idler:
         return say(words)
 
 
-ray.init(address="auto", log_to_driver=False)
+ray.init(address="auto")
 idler = Idler.remote()
 idle_file = ray.get(idler.say.remote("before"))
 dead_files = [ray.get(print_and_die.remote(worker)) for worker in range(dying)]
-deadline = time.monotonic() + 90
-while any(map(os.path.exists, dead_files)):
-    assert time.monotonic() < deadline, "the dead workers' files are still there"
-    time.sleep(0.1)
-assert ray.get(idler.say.remote("after")) == idle_file
-print(idle_file)
+wait_for(lambda: not any(map(os.path.exists, dead_files)), "the dead workers' files to go")
+assert ray.get(idler.say.remote("afterwards")) == idle_file
+wait_for(lambda: "afterwards" in own_output(), "Ray's log monitor to pass a line on")
+print("the idle worker's file is", os.path.basename(idle_file))
