@@ -7,7 +7,8 @@ import pytest
 
 from logsidecar.delivery.sink import Outage, Receipt, Rejected, TooLarge
 from tests.sinks.support.direct import records
-from tests.sinks.support.servers import call, free_ports
+from tests.sinks.support.servers import call
+from tests.support.ports import free_ports
 from tests.support.receiver import HANG, RESET, Receiver
 from tests.support.sidecar import cli, wait_for
 

@@ -196,7 +196,8 @@ class HttpClient:
             plain = isinstance(cause, ConnectionError) and cause.errno
             said = os.strerror(cause.errno or 0) if plain else cause.strerror or repr(cause)
             return f"cannot connect to {server}: {self.scrub(said)}"
-        return f"request to {server} failed: {self.scrub(error) or type(error).__name__}"
+        said = self.scrub(getattr(error, "strerror", None) or error)
+        return f"request to {server} failed: {said or type(error).__name__}"
 
 
 async def _read_body(response: aiohttp.ClientResponse) -> bytes:

@@ -79,9 +79,12 @@ def otlp(stack, directory, encoding="protobuf"):
 
 
 def _otlp_pairs(receiver):
+    records = [record for _, record in servers.otlp_records(receiver)]
+    # A collector passes batches on in parallel. The observed time is when each was made.
+    records.sort(key=lambda record: record.observed_time_unix_nano)
     return [
         (servers.otlp_attributes(record.attributes)["log.file.name"], record.body.string_value)
-        for _, record in servers.otlp_records(receiver)
+        for record in records
     ]
 
 

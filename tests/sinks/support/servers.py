@@ -7,7 +7,6 @@ import hmac
 import io
 import json
 import os
-import socket
 import subprocess
 import time
 import urllib.error
@@ -21,6 +20,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from logsidecar.delivery.sinks.object_store import open_store
 from logsidecar.streams.segment_format import read_content, read_header
 from tests.sinks.support.loki_double import Entry, LokiDouble
+from tests.support.ports import free_ports
 from tests.support.receiver import Receiver
 from tests.support.sidecar import wait_for
 
@@ -52,12 +52,6 @@ def call(method, url, body=None, headers=None):
         return error.code, error.read()
     except OSError:
         return 0, b""
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as stack:
-        held = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [each.getsockname()[1] for each in held]
 
 
 @contextlib.contextmanager
