@@ -214,8 +214,11 @@ class Batcher:
                 chunk = self._store.reader.read(stream, step.start, step.end - step.start)
             except Unavailable:
                 continue
-            if isinstance(chunk, Chunk) and len(chunk.data) == step.end - step.start:
-                self._decode(draft, stream, chunk, Timing(*step.detail))
+            if isinstance(chunk, Chunk):
+                timing = Timing(*step.detail)
+                if len(chunk.data) < step.end - step.start:  # a power cut took the rest
+                    timing = timing._replace(final=True)
+                self._decode(draft, stream, chunk, timing)
         return draft
 
     def _cursor(self, draft: Draft, stream: Stream) -> Cursor:
