@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections import OrderedDict, defaultdict
+from collections import OrderedDict
 from collections.abc import Callable
 
 from logsidecar.globs import without_backup_number
@@ -22,7 +22,7 @@ class Schedule:
         self.ready: OrderedDict[Stream, None] = OrderedDict()
         self._timers: dict[Stream, float] = {}
         self._next_timer = float("inf")
-        self._by_name: defaultdict[str, set[Stream]] = defaultdict(set)
+        self._by_name: dict[str, tuple[Stream, ...]] = {}  # far smaller than sets
         self._is_urgent: Callable[[Stream], bool] | None = None
         self._changed = asyncio.Event()
 
@@ -33,7 +33,9 @@ class Schedule:
         self._timers.pop(stream, None)
         if stream not in self.ready:
             self.ready[stream] = None
-            self._by_name[without_backup_number(stream.file)].add(stream)
+            name = without_backup_number(stream.file)
+            if stream not in (namesakes := self._by_name.get(name, ())):
+                self._by_name[name] = (*namesakes, stream)
             if self._is_urgent and self._is_urgent(stream):
                 self.ready.move_to_end(stream, last=False)
         self._changed.set()
@@ -46,9 +48,8 @@ class Schedule:
     def remove(self, stream: Stream) -> None:
         self.ready.pop(stream, None)
         name = without_backup_number(stream.file)
-        self._by_name[name].discard(stream)
-        if not self._by_name[name]:
-            del self._by_name[name]
+        if others := tuple(each for each in self._by_name.pop(name) if each is not stream):
+            self._by_name[name] = others
 
     def hurry(self, is_urgent: Callable[[Stream], bool]) -> None:
         """From now on urgent streams go first, each to its end."""

@@ -14,10 +14,13 @@ LOGSIDECAR = (sys.executable, "-m", "logsidecar")
 
 def wait_for(condition, what="a condition", timeout=60):
     deadline = time.monotonic() + timeout
-    while not (result := condition()):
+    while True:
+        started = time.thread_time()
+        if result := condition():
+            return result
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
-        time.sleep(0.02)
-    return result
+        # A costly condition must leave the CPU to what it waits for.
+        time.sleep(max(0.02, 2 * (time.thread_time() - started)))
 
 
 def environment(env=None, **settings):
