@@ -58,6 +58,8 @@ def test_an_actors_lines_reach_the_sink_the_driver_and_ray_logs(node, sidecars, 
 def test_ray_job_logs_gives_the_end_of_a_job_log_that_was_cut(node, sidecars, sink):
     lines = 120_000  # over ten times the limit, where a job's log is first cut
     sidecar = sidecars.start(node.directory, sink=sink.as_uri(), rotate_bytes=MIB).ready()
+    if "by collapse" not in sidecar.wait_until_said("rotating").stderr:
+        pytest.skip("needs a /tmp that can collapse; elsewhere a job's log gets the racy cut")
 
     kept = numbers(node.job("flood", "count_in_driver.py", lines))
 
