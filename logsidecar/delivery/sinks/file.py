@@ -5,6 +5,7 @@ import errno
 import os
 import re
 import stat
+from collections import defaultdict
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -15,7 +16,9 @@ from logsidecar.delivery.sinks.blocking import ResumingWriter, WriterThread
 from logsidecar.delivery.sinks.options import Encoder, chosen_format, invalid_url, line_encoder
 from logsidecar.delivery.sinks.stdout import DescriptorSink
 from logsidecar.settings import Settings, SinkSettings, values
+from logsidecar.units import MIB
 
+_MOST_SEARCHED = 16 * MIB  # several batches
 _OWN_DESCRIPTORS = {
     f"{directory}/{name}": number
     for number, word in ((1, "stdout"), (2, "stderr"))
@@ -74,8 +77,8 @@ class FileSink(Sink):
         data = self._encode(batch.records)
         descriptor = self._open()
         try:
-            if not _undo_earlier_attempt(descriptor, batch, data):
-                _append(descriptor, data)
+            if lacking := _undo_earlier_attempt(descriptor, batch, data):
+                _append(descriptor, lacking)
             os.fsync(descriptor)
             self._sync_name(os.fstat(descriptor).st_ino)
         finally:
@@ -108,19 +111,43 @@ class FileSink(Sink):
             self._pipe = None
 
 
-def _undo_earlier_attempt(descriptor: int, batch: Batch, data: bytes) -> bool:
-    """Returns whether the file has the whole batch already, with others' lines after it."""
+def _undo_earlier_attempt(descriptor: int, batch: Batch, data: bytes) -> bytes:
+    """Returns what of the batch is still to be written."""
     status = os.fstat(descriptor)
     inode, length = batch.position or (None, 0)
     if inode != status.st_ino or status.st_size <= length:
-        return False
+        return data
     # Inodes are reused and files are shared, so the bytes decide whether they are this batch's.
     most = 2 * len(data) + 4096
     tail = os.pread(descriptor, most, length)
     if len(tail) < most and (_is_part_of(tail, data) or _has_only_records_of(tail, batch)):
         os.ftruncate(descriptor, length)
-        return False
-    return tail.startswith(data)
+        return data
+    if tail.startswith(data):  # with others' lines after it
+        return b""
+    return _lacking_from(os.pread(descriptor, _MOST_SEARCHED, length), data)
+
+
+def _lacking_from(tail: bytes, data: bytes) -> bytes:
+    """The attempt may hold records that their source has since lost, so it has to stay."""
+    written = defaultdict(list)
+    for key, message in filter(None, map(_identify, tail.split(b"\n"))):
+        written[key].append(message)
+
+    def is_written(line: bytes) -> bool:
+        row = _identify(line)
+        # A power cut can tear the source's last line.
+        return bool(row and any(message.startswith(row[1]) for message in written[row[0]]))
+
+    return b"".join(line + b"\n" for line in data.split(b"\n")[:-1] if not is_written(line))
+
+
+def _identify(line: bytes) -> tuple[tuple[str, int], str] | None:
+    try:
+        row = orjson.loads(line)
+        return (str(row["stream"]), int(row["offset"])), str(row["message"])
+    except (ValueError, KeyError, TypeError):
+        return None
 
 
 def _is_part_of(tail: bytes, data: bytes) -> bool:
