@@ -70,7 +70,7 @@ def find_gap(fd: int, start: int, size: int, least: int) -> tuple[int, int] | No
     """Position and length of the first run of at least `least` NULs from `start` on."""
     for sample in range(start + least - 1, size, least):
         if os.pread(fd, 1, sample) == b"\0":
-            first, end = _nuls_start(fd, sample, start), _nuls_end(fd, sample, size)
+            first, end = nuls_start(fd, sample, start), _nuls_end(fd, sample, size)
             if end - first >= least:
                 return first, end - first
     return None
@@ -93,7 +93,7 @@ def _nuls_end(fd: int, position: int, size: int) -> int:
     return min(position, size)
 
 
-def _nuls_start(fd: int, position: int, floor: int) -> int:
+def nuls_start(fd: int, position: int, floor: int) -> int:
     while position > floor:
         start = max(floor, position - _SCAN_BYTES)
         data = os.pread(fd, position - start, start)

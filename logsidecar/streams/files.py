@@ -1,5 +1,6 @@
 """System calls on files, with what differs between platforms."""
 
+import contextlib
 import ctypes
 import errno
 import fcntl
@@ -17,6 +18,8 @@ _FS_IOC_GETVERSION = 0x80087601
 _AT_EMPTY_PATH = 0x1000
 _STATX_BTIME = 0x800
 _STATX_BTIME_AT = 80
+_STATX_MNT_ID_UNIQUE = 0x4000
+_STATX_MNT_ID_AT = 144
 
 
 def open_beneath(root: Path, path: str, flags: int = os.O_RDONLY) -> int:
@@ -72,13 +75,25 @@ def identify(fd: int) -> FileId:
 
 
 def _birth_ns(fd: int) -> int:
-    result = ctypes.create_string_buffer(256)
-    if not hasattr(LIBC, "statx") or LIBC.statx(fd, b"", _AT_EMPTY_PATH, _STATX_BTIME, result):
-        return 0
-    if not struct.unpack_from("I", result)[0] & _STATX_BTIME:
-        return 0
-    seconds, nanoseconds = struct.unpack_from("qI", result, _STATX_BTIME_AT)
+    result = _statx(fd, _STATX_BTIME)
+    seconds, nanoseconds = struct.unpack_from("qI", result, _STATX_BTIME_AT) if result else (0, 0)
     return int(seconds * 1_000_000_000 + nanoseconds)
+
+
+def identify_mount(fd: int) -> str | None:
+    """Differs after every mount, and so after any power cut. None if there is no telling."""
+    with contextlib.suppress(OSError):
+        if result := _statx(fd, _STATX_MNT_ID_UNIQUE):
+            boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+            return f"{boot}/{struct.unpack_from('Q', result, _STATX_MNT_ID_AT)[0]}"
+    return None
+
+
+def _statx(fd: int, wanted: int) -> bytes | None:
+    result = ctypes.create_string_buffer(256)
+    if not hasattr(LIBC, "statx") or LIBC.statx(fd, b"", _AT_EMPTY_PATH, wanted, result):
+        return None
+    return result.raw if struct.unpack_from("I", result)[0] & wanted else None
 
 
 def allocated(status: os.stat_result) -> int:

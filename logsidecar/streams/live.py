@@ -26,7 +26,7 @@ class LiveFiles:
     def __init__(self, root: Path, catalog: Catalog) -> None:
         self.root = root
         self.descriptors = Descriptors(lambda stream: catalog.delivered(stream) < stream.end)
-        self.after_crash = False  # a file that has lost its end may have lost it to a power cut
+        self.may_have_lost_power = False  # since the last sidecar started
         self.after_restore = False  # the volume was copied, so every inode is new
         self.on_replaced: Callable[[Stream, Stream], None] = lambda old, new: None
         self.on_copied: Callable[[Stream, int], None] = lambda stream, old_inode: None
@@ -97,7 +97,7 @@ class LiveFiles:
         status, first_look = os.fstat(fd), stream.size < 0
         if not self._grow(stream, fd, status):
             rewound = first_look and recovery.rewind(
-                self._catalog, stream, fd, after_crash=self.after_crash
+                self._catalog, stream, fd, may_have_lost_power=self.may_have_lost_power
             )
             if not (rewound and self._grow(stream, fd, status)):
                 self.restart(stream)

@@ -97,7 +97,7 @@ def _lock(fd: int) -> bool:
 
 def _owner(path: Path) -> str:
     try:
-        return path.read_text(errors="replace")[:300]
+        return path.read_text(errors="replace")[:300].strip("\0")  # as a power cut can leave it
     except OSError:
         return ""
 

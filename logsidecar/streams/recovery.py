@@ -142,18 +142,21 @@ def count_unfreed(stream: Stream, fd: int) -> None:
     stream.freed = min(stream.freed, max(stream.layout.base + content.next_data(fd, 0), 0))
 
 
-def rewind(catalog: Catalog, stream: Stream, fd: int, *, after_crash: bool) -> bool:
+def rewind(catalog: Catalog, stream: Stream, fd: int, *, may_have_lost_power: bool) -> bool:
     """Goes on with a file whose unsynced end a power cut took. False if it is another file."""
     status, layout = os.fstat(fd), stream.layout
-    end = layout.end_for(status.st_size)
-    if layout.gap_bytes and status.st_size < layout.position(layout.gap_at):
-        end = min(status.st_size + layout.base, layout.gap_at)
+    # The size can reach the disk ahead of the text, which leaves NULs.
+    floor = min(layout.position(stream.archived), status.st_size)
+    size = content.nuls_start(fd, status.st_size, floor)
+    end = layout.end_for(size)
+    if layout.gap_bytes and size < layout.position(layout.gap_at):
+        end = min(size + layout.base, layout.gap_at)
     later_ns = status.st_ctime_ns - stream.ctime_ns
     holds_seam = bool(stream.seam.length) and content.matches(fd, layout, stream.seam)
     too_short_to_tell = end < stream.seam.start + stream.seam.length
     if end < stream.end and later_ns <= 0 and (holds_seam or too_short_to_tell):
         pass  # whoever truncates a file moves its time stamp on, so nobody did
-    elif not (after_crash and holds_seam):
+    elif not (may_have_lost_power and holds_seam):
         return False
     elif end >= stream.end or later_ns > _UNSEEN_WRITE_NS:
         # It has been written to since, and there is no telling where the old text ends.

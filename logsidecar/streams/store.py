@@ -143,11 +143,14 @@ class Store:
         fresh = "running" not in meta
         root = os.open(self.settings.dir, os.O_RDONLY)
         volume = [*files.identify(root), *(files.identify(self._lock.fd) if self._lock else ())]
+        mount = files.identify_mount(root)
         os.close(root)
-        self.live.after_crash = meta.get("running", False)
+        crashed = meta.get("running", False)
+        last_mount = meta.get("mount")
+        self.live.may_have_lost_power = mount != last_mount if mount and last_mount else crashed
         self.live.after_restore = meta.get("volume") != volume
         if self.on_disk:
-            knows_cuts = self.live.after_crash and not self.live.after_restore
+            knows_cuts = crashed and not self.live.after_restore
             count = recovery.index_archive(self.catalog, self.archive, knows_cuts=knows_cuts)
             if count and fresh:
                 self.rebuilt = True
@@ -156,6 +159,7 @@ class Store:
         meta.update(
             running=True,
             volume=volume,
+            mount=mount,
             root=str(self.settings.dir),
             sinks={sink.name: sink.shown_url for sink in self.settings.sinks},
             budget_bytes=self.settings.disk_bytes,
