@@ -93,6 +93,11 @@ def test_a_flag_wins_over_its_variable(logs, tmp_path):
     assert copy.read_text().endswith(" hello\n")
 
 
+def test_a_sink_flag_given_twice_is_an_error(logs):
+    result = cli("run", logs, "--once", "--sink", "stdout", "--sink", "file:///dev/null")
+    assert (result.returncode, "--sink-NAME" in result.stderr) == (2, True)
+
+
 def test_a_misspelt_sink_flag_is_an_error():
     with pytest.raises(SettingsError, match="did you mean LOGSIDECAR_SINK__FORMAT"):
         load_settings({}, {"SINK__FROMAT": "json"})

@@ -20,13 +20,16 @@ class _SettingFlag(click.Option):
     def __init__(self, flag: str, *, switch: bool = False) -> None:
         name = flag.removeprefix("--").upper().replace("-", "_")
 
-        def collect(ctx: click.Context, _: click.Parameter, value: str | bool | None) -> None:
-            if value is not None:
-                ctx.params.setdefault("flags", {})[name] = str(value)
+        def collect(ctx: click.Context, _: click.Parameter, given: tuple[str | bool, ...]) -> None:
+            if len(given) > 1 and name.startswith("SINK") and "__" not in name:
+                raise click.UsageError(f"{flag} is given twice; add a sink with --sink-NAME URL")
+            if given:
+                ctx.params.setdefault("flags", {})[name] = str(given[-1])
 
         super().__init__(
             [f"{flag}/--no-{flag[2:]}" if switch else flag, name.lower()],
-            default=None,
+            multiple=True,
+            default=(),
             expose_value=False,
             callback=collect,
         )

@@ -49,23 +49,28 @@ class Batcher:
     def _end_of(self, stream: Stream) -> int:
         return stream.end if self.goals is None else min(stream.end, self.goals.get(stream, 0))
 
-    def fill(self, draft: Draft) -> None:
+    def fill(self, draft: Draft, but_not_of: frozenset[str] = frozenset()) -> None:
         """Adds up to one batch's worth."""
         most_bytes = self._sink.batch_bytes
         room = draft.counts.delivered_bytes + most_bytes - min(CHUNK_BYTES, most_bytes // 2)
         most_records = draft.record_count + max(_MOST_RECORDS, most_bytes // 128)
         most_steps, most_filtered = len(draft.steps) + _MOST_STEPS, 4 * most_bytes
-        draft.is_full = True
+        draft.is_full, passed_over = True, []
         for _ in range(_MOST_TURNS):
             if (stream := self.schedule.take()) is None:
                 draft.is_full = False
-                return
+                break
+            if stream.id in but_not_of:
+                passed_over.append(stream)
+                continue
             self._take_turn(draft, stream)
             counts = draft.counts
             if counts.delivered_bytes > room or counts.filtered_bytes > most_filtered:
-                return
+                break
             if draft.record_count >= most_records or len(draft.steps) >= most_steps:
-                return
+                break
+        for stream in passed_over:
+            self.schedule.add(stream)
 
     def _take_turn(self, draft: Draft, stream: Stream) -> None:
         try:

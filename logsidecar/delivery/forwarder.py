@@ -92,8 +92,8 @@ class Forwarder:
             await asyncio.sleep(min(left_s, _LINGER_STEP_S))
 
     async def _deliver(self, draft: Draft) -> None:
-        def extend() -> Batch:
-            self._batcher.fill(draft)
+        def extend(but_not_of: frozenset[str]) -> Batch:
+            self._batcher.fill(draft, but_not_of)
             self._store.save()
             return draft.batch()
 

@@ -12,6 +12,7 @@ from logsidecar.streams.model import Stream
 # How long a new file waits for the last line of the one that it replaced.
 _PREDECESSOR_WAIT_S = 5
 _PREDECESSOR_POLL_S = 0.05
+_HANDOVER_S = 1
 
 
 class Schedule:
@@ -25,6 +26,7 @@ class Schedule:
         self._by_name: dict[str, tuple[Stream, ...]] = {}  # far smaller than sets
         self._is_urgent: Callable[[Stream], bool] | None = None
         self._changed = asyncio.Event()
+        self._started_at = time.monotonic()
 
     def __bool__(self) -> bool:
         return bool(self.ready or self._timers)
@@ -78,16 +80,14 @@ class Schedule:
         namesakes = self._by_name[without_backup_number(stream.file)]
         if len(namesakes) == 1:
             return stream
-        is_new = time.monotonic() - stream.found_at < _PREDECESSOR_WAIT_S or not stream.found_at
-        waiting = (
-            each
-            for each in namesakes
-            if each in self.ready or (is_new and each in self._timers and self._is_held(each))
-        )
-        return min(waiting, key=lambda each: each.id)
+        return min((each for each in namesakes if self._precedes(each, stream)), key=lambda s: s.id)
 
-    def _is_held(self, stream: Stream) -> bool:
-        return self._is_behind(stream) and time.monotonic() - stream.grew_at < _PREDECESSOR_WAIT_S
+    def _precedes(self, other: Stream, stream: Stream) -> bool:
+        found_at = stream.found_at or self._started_at
+        if other is not stream and other.grew_at > found_at + _HANDOVER_S:
+            return False  # it has a writer of its own, as in train.log.0 and train.log.1
+        is_new = time.monotonic() - found_at < _PREDECESSOR_WAIT_S
+        return other in self.ready or (is_new and other in self._timers and self._is_behind(other))
 
     def _fire_timers(self) -> None:
         if (now := time.monotonic()) >= self._next_timer:

@@ -5,18 +5,21 @@ everything is down, and nothing is skipped.
 """
 
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from logsidecar.delivery.retrying import Backoff
 from logsidecar.delivery.sink import Batch, Outage, Receipt, Rejected, Sink, TooLarge
 
-# A neighbour that gets through just as an outage ends overtakes the first refused record, so
-# that one is offered several times for each try of its neighbours.
-_RETRIES_OF_FIRST = 3
-_MOST_TRIED_AT_ONCE = 64
+# A later record of the same file that gets through just as an outage ends overtakes the refused
+# ones. So it is tried only rarely while the back end also refuses an empty request.
+_PAUSES_PER_TRY = 7
+_MOST_TRIED_AT_ONCE = 512
 _MOST_DOUBTFUL = 16
 _MOST_RECORDS = 30_000
+
+# Gives the batch with newer records after it, though none of these streams.
+Extend = Callable[[frozenset[str]], Batch]
 
 
 @dataclass(slots=True)
@@ -33,13 +36,19 @@ class Sender:
         self.backoff = backoff
         self.most_records = _MOST_RECORDS  # that fit the back end's size limit, as far as known
 
-    async def deliver(self, batch: Batch, extend: Callable[[], Batch]) -> Outcome:
-        """`extend` gives the batch with any newer records after it, to serve as neighbours."""
+    async def deliver(self, batch: Batch, extend: Extend) -> Outcome:
         if self.sink.raw:
             while isinstance(answer := await self.send(batch), Rejected):
                 await self.backoff.failed(Outage(str(answer)))
             return Outcome(batch)
         return await _Search(self, batch, extend).run()
+
+    async def answers(self) -> bool:
+        try:
+            await self.sink.check_strictly()
+        except Exception:
+            return False
+        return True
 
     async def send(self, batch: Batch) -> Receipt | Rejected:
         """Waits out any outage."""
@@ -62,12 +71,14 @@ class Sender:
 class _Search:
     """Halves what is refused, first half first, so that order holds."""
 
-    def __init__(self, sender: Sender, batch: Batch, extend: Callable[[], Batch]) -> None:
+    def __init__(self, sender: Sender, batch: Batch, extend: Extend) -> None:
         self._sender = sender
         self._extend = extend
         self._outcome = Outcome(batch)
         self._pending = deque([range(len(batch))])
         self._doubtful: dict[int, str] = {}  # refused alone, with nothing accepted since
+        self._refused_streams: set[str] = set()  # tried as neighbours, in vain
+        self._pauses = 0
         self._rejected = False
         self._is_choosy = False  # it has accepted something after refusing something
         self._patience = 1  # how many records may turn doubtful before it counts as an outage
@@ -90,11 +101,9 @@ class _Search:
             return
         rejection = await self._send(part)
         if rejection is None:
-            self._is_choosy = self._rejected
-            self._patience = _MOST_DOUBTFUL if self._is_choosy else 1
             if len(part) == sender.most_records:
                 sender.most_records = min(len(part) + len(part) // 16 + 1, _MOST_RECORDS)
-            await self._settle_doubts()
+            await self._accepted()
         elif len(part) == 1:
             self._doubtful[part.start] = str(rejection)
         else:
@@ -102,6 +111,11 @@ class _Search:
             self._pending.extendleft((part[half:], part[:half]))
             if isinstance(rejection, TooLarge):
                 sender.most_records = max(len(part) - half, _MOST_DOUBTFUL)
+
+    async def _accepted(self) -> None:
+        self._is_choosy = self._rejected
+        self._patience = _MOST_DOUBTFUL if self._is_choosy else 1
+        await self._settle_doubts()
 
     async def _send(self, part: range) -> Rejected | None:
         outcome = self._outcome
@@ -126,16 +140,70 @@ class _Search:
 
     async def _wait_as_in_an_outage(self) -> None:
         first, reason = next(iter(self._doubtful.items()))
-        self._is_choosy = False
-        for _ in range(1 if self._patience > 1 else _RETRIES_OF_FIRST):
-            await self._sender.backoff.failed(Outage(reason))
-            if await self._send(range(first, first + 1)) is None:
-                rest = range(first + 1, len(self._outcome.batch))
-                self._pending, self._doubtful = deque([rest] if rest else []), {}
-                self._rejected, self._patience = False, 1
-                return
+        self._is_choosy, self._pauses = False, self._pauses + 1
+        await self._sender.backoff.failed(Outage(reason))
+        seems_up = await self._sender.answers()
+        if await self._send(range(first, first + 1)) is None:
+            del self._doubtful[first]
+            self._pending = _joined([*(range(i, i + 1) for i in self._doubtful), *self._pending])
+            self._doubtful, self._rejected, self._patience, self._pauses = {}, False, 1, 0
+        elif await self._another_file_gets_through():
+            await self._accepted()
+        elif seems_up or self._pauses % _PAUSES_PER_TRY == 0:
+            if not self._pending:
+                self._take_more(frozenset())
+            more = len(self._doubtful) * (8 if seems_up else 1)
+            self._patience = len(self._doubtful) + min(more, _MOST_TRIED_AT_ONCE)
+
+    async def _another_file_gets_through(self) -> bool:
+        """Order holds only within a file, so this neighbour can overtake nothing."""
+        if not (candidates := self._next_of_other_streams()):
+            self._take_more(self._suspects())
+            candidates = self._next_of_other_streams()
+        if not candidates:
+            self._refused_streams.clear()
+            return False
+        stream, index = next(iter(candidates.items()))
+        if await self._send(range(index, index + 1)):
+            self._refused_streams.add(stream)
+            return False
+        before = (range(part.start, min(part.stop, index)) for part in self._pending)
+        after = (range(max(part.start, index + 1), part.stop) for part in self._pending)
+        self._pending = deque(filter(None, [*before, *after]))
+        return True
+
+    def _runs(self) -> Iterator[tuple[str, range]]:
+        start = 0
+        for records in self._outcome.batch.records:
+            yield records.common["stream"], range(start, start + len(records))
+            start += len(records)
+
+    def _suspects(self) -> frozenset[str]:
+        doubted = (
+            stream for stream, run in self._runs() if not self._doubtful.keys().isdisjoint(run)
+        )
+        return frozenset((*doubted, *self._refused_streams))
+
+    def _next_of_other_streams(self) -> dict[str, int]:
+        found: dict[str, int] = {}
+        suspects = self._suspects()
+        for stream, run in self._runs():
+            starts = (max(p.start, run.start) for p in self._pending if p.stop > run.start)
+            if stream not in suspects and (index := next(starts, run.stop)) in run:
+                found.setdefault(stream, index)
+        return found
+
+    def _take_more(self, but_not_of: frozenset[str]) -> None:
         known = len(self._outcome.batch)
-        if not self._pending and known < _MOST_RECORDS:
-            self._outcome.batch = self._extend()
+        if known < _MOST_RECORDS * (2 if but_not_of else 1):
+            self._outcome.batch = self._extend(but_not_of)
             self._pending.extend(filter(None, [range(known, len(self._outcome.batch))]))
-        self._patience = len(self._doubtful) + min(len(self._doubtful), _MOST_TRIED_AT_ONCE)
+
+
+def _joined(parts: list[range]) -> deque[range]:
+    joined: deque[range] = deque()
+    for part in parts:
+        if joined and joined[-1].stop == part.start:
+            part = range(joined.pop().start, part.stop)
+        joined.append(part)
+    return joined

@@ -91,6 +91,10 @@ class Sink(ABC):
     async def check(self) -> None:
         """Raises Outage unless the back end answers. It delivers no record."""
 
+    async def check_strictly(self) -> None:
+        """As `check`, but an answer that any request might have got, a bare 400, will not do."""
+        await self.check()
+
     def position(self) -> Any:
         """JSON that is saved before a batch is first sent, to undo a partial attempt by."""
         return None

@@ -20,6 +20,7 @@ _MOST_SPARED = 8 * MIB
 _LEAST_WORTH_A_CUT = 12 * KIB
 # Looking for finished files opens each idle one.
 _FRUITLESS_PAUSE_S = 2
+_LEAST_PAUSE_S, _PAUSE_PER_FILE_S = 0.25, 0.0003
 
 # Cuts a stream early, leaving so many bytes. False if it failed.
 CutEarly = Callable[[Stream, int], Awaitable[bool]]
@@ -31,12 +32,14 @@ class Budget:
         store: Store,
         finished: FinishedFiles,
         cut_early: CutEarly,
+        uncuttable: set[Stream],
         stopping: Callable[[], bool],
     ) -> None:
         self._store = store
         self._settings = store.settings
         self._finished = finished
         self._cut_early = cut_early
+        self._uncuttable = uncuttable
         self._stopping = stopping
         self._retention = Retention(store)
         self._warnings = Warnings(__name__)
@@ -100,25 +103,58 @@ class Budget:
         if not self._is_pressed():
             return
         if self._settings.when_full == "drop-oldest":
-            self._retention.drop_loudest(self._excess(_ACT_ABOVE, 1))
+            self._retention.drop_loudest(self._worth_dropping())
         self._warn_if_over()
 
-    async def _cut_largest(self, *, spare: bool) -> None:
-        """Ray's viewers read a file's newest part in place, so that is spared while it can be."""
+    def _worth_dropping(self) -> int:
+        """Nothing that would fit once compressed, and not everything to no avail."""
+        use, excess = self.use(), self._excess(_ACT_ABOVE, 1)
+        room = min(self._settings.disk_bytes or use.total, use.total)
+        if self._worth_a_cut(spare=False)[0]:
+            return min(excess, use.archive - room // 2)
+        return excess if excess <= use.archive else use.archive - room // 8
+
+    def _worth_a_cut(self, *, spare: bool) -> tuple[list[Stream], int]:
+        """Largest first, and how much to leave of each: Ray's viewers read the newest in place."""
         streams = [each for each in self._changeable() if policy.may_cut(self._settings, each)]
         share = self._settings.disk_bytes // (2 * len(streams) or 1) or _MOST_SPARED
         spared = min(_MOST_SPARED, share) // (1 if spare else 16)
-        worth_it = spared + max(spared // 2, _LEAST_WORTH_A_CUT)
-        wanted = self._wanted()
-        for stream in sorted(streams, key=lambda each: -each.uncut_bytes):
-            if wanted <= 0 or stream.uncut_bytes < worth_it or self._stopping():
+        least = spared + max(spared // 2, _LEAST_WORTH_A_CUT)
+        large = [s for s in streams if s.uncut_bytes >= least and s not in self._uncuttable]
+        return sorted(large, key=lambda each: -each.uncut_bytes), spared
+
+    async def _cut_largest(self, *, spare: bool) -> None:
+        streams, spared = self._worth_a_cut(spare=spare)
+        streams += self._uncuttable  # the trouble may be over
+        totals, budget = self._store.catalog.totals, self._settings.disk_bytes
+        wanted, measured_at = self._wanted(), time.monotonic()
+        for stream in streams:
+            if wanted <= 0 or self._stopping():
                 break
-            self.is_cutting = wanted > max(self._settings.disk_bytes // 4, _MOST_SPARED)
-            totals = self._store.catalog.totals
+            self.is_cutting = wanted > max(budget // 4, _MOST_SPARED)
             freed, compressed = stream.freed, totals.compressed_bytes
             await self._cut_early(stream, spared)
             wanted -= stream.freed - freed - (totals.compressed_bytes - compressed)
+            if time.monotonic() - measured_at > self.pause_s:
+                self._shed_while_cutting()
+                wanted, measured_at = self._wanted(), time.monotonic()
         self.is_cutting = False
+
+    def _shed_while_cutting(self) -> None:
+        """Cutting hundreds of files takes a while, and text that hardly compresses gains little."""
+        use, budget = self.use(), self._settings.disk_bytes
+        if budget and use.total > budget * _ACT_ABOVE:
+            self._retention.delete_delivered(use.archive + use.state - budget // 2)
+            if self._settings.when_full == "drop-oldest":
+                self._retention.drop_loudest(
+                    self.use().archive + use.state - int(budget * _FREE_DOWN_TO)
+                )
+            self._warn_if_over()
+
+    @property
+    def pause_s(self) -> float:
+        """Between measurements under pressure, each of which looks at every file."""
+        return max(_LEAST_PAUSE_S, len(self._store.catalog.streams) * _PAUSE_PER_FILE_S)
 
     async def _remove_finished(self, *, size: int = 0, count: int = 0) -> None:
         if time.monotonic() < self._none_finished_until:
@@ -157,8 +193,16 @@ class Budget:
             trouble = f"{format_size(use.total)} are in use, over the {format_size(budget)} budget"
         else:
             return
-        if self._store.catalog.segments and self._settings.when_full == "keep":
-            why = f"{format_size(use.archive)} of archive are kept for a sink, as WHEN_FULL is keep"
+        if use.archive > use.live and self._settings.when_full == "keep":
+            kind, why = (
+                "kept",
+                f"{format_size(use.archive)} of archive are kept for a sink, as WHEN_FULL is keep",
+            )
         else:
-            why = f"nothing more can be freed; live files take {format_size(use.live)}"
-        self._warnings.warn("over", f"{trouble}: {why}")
+            state = (
+                "are still being cut"
+                if self._worth_a_cut(spare=False)[0]
+                else "cannot be cut further"
+            )
+            kind, why = "live", f"live files take {format_size(use.live)}, and {state}"
+        self._warnings.warn(kind, f"{trouble}: {why}")

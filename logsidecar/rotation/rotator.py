@@ -22,7 +22,6 @@ from logsidecar.units import MIB, format_size
 _TICK_S = 1
 _IDLE_BUDGET_CHECK_S = 10
 _PRESSED_TICK_S = 0.25
-_PAUSE_PER_FILE_S = 0.0003  # a check looks at every file, under pressure several times
 _RETRY_S = 2
 _REFUSED_RETRY_S = 10
 _BUDGET_CHECKS_PER_FILL = 64
@@ -39,13 +38,15 @@ class Rotator:
         self._copier = Copier(store)
         self._cutter = Cutter(store, self._copier, self.volumes, lambda: self._stopping)
         self.finished = FinishedFiles(store, self._copier, self.volumes)
-        self.budget = Budget(store, self.finished, self._cut, lambda: self._stopping)
+        self.uncuttable: set[Stream] = set()
+        self.budget = Budget(
+            store, self.finished, self._cut, self.uncuttable, lambda: self._stopping
+        )
         self._warnings = Warnings(__name__)
         self._threshold = settings.rotate_bytes - policy.slack(settings.rotate_bytes)
         self._large: set[Stream] = set()
         self._detached: set[Stream] = set()
         self._not_before: dict[Stream, float] = {}
-        self.uncuttable: set[Stream] = set()
         self._wake = asyncio.Event()
         self._ending = self._stopping = self._pressed = False
         self._budget_checked_at = self._overrun_noted_at = 0.0
@@ -199,10 +200,9 @@ class Rotator:
 
     async def _check_budget(self, *, now: bool = False) -> None:
         written, since_s = self._unbudgeted_bytes(), time.monotonic() - self._budget_checked_at
-        pause_s = _PRESSED_TICK_S if self._pressed else _TICK_S if written else _IDLE_BUDGET_CHECK_S
-        if self._pressed or written:
-            share = 1 if self._pressed else 0.25
-            pause_s = max(pause_s, share * len(self._store.catalog.streams) * _PAUSE_PER_FILE_S)
+        pause_s = max(_TICK_S, self.budget.pause_s / 4) if written else _IDLE_BUDGET_CHECK_S
+        if self._pressed:
+            pause_s = self.budget.pause_s
         if self._settings.max_age:
             pause_s = min(pause_s, max(self._settings.max_age / 10, _TICK_S))
         if now or written > self._budget_step or since_s >= pause_s:

@@ -1,6 +1,5 @@
 """Back ends that are down, slow, throttled or choosy."""
 
-import itertools
 import os
 import subprocess
 import time
@@ -60,22 +59,22 @@ def test_a_back_end_that_takes_nothing_is_an_outage(sidecars, logs, receiver, an
     assert_same(receiver.messages, lines("a", 0, 500))
 
 
-def test_a_blanket_400_that_ends_skips_nothing(sidecars, logs, receiver):
-    down_for = []
-
-    def respond(request):
-        # It ends, as outages mostly do, during one of the sidecar's pauses.
-        down_for.append(time.monotonic())
-        paused = any(b - a > 0.3 for a, b in itertools.pairwise(down_for[14:]))
-        return 200 if paused and (receiver.records or b"a 000000000" in request.body) else 400
-
-    receiver.respond = respond
-    append(logs / "app.log", text("a", 0, 500))
-    sidecar = sidecars.start(logs, sink=receiver.url)
-    wait_for(lambda: len(receiver.records) == 500)
-    assert sidecar.stop() == 0
-    assert_same(receiver.messages, lines("a", 0, 500))
+@pytest.mark.parametrize("refusals", range(7, 14))
+def test_a_blanket_400_that_ends_skips_nothing_and_keeps_order(logs, receiver, refusals):
+    receiver.respond = lambda request: 400 if len(receiver.requests) <= refusals else 200
+    append(logs / "app.log", text("a", 0, 100))
+    assert cli("run", logs, "--once", sink=receiver.url).returncode == 0
+    assert_same(receiver.messages, lines("a", 0, 100))
     assert not refused(logs)
+
+
+def test_a_file_of_nothing_but_refused_records_does_not_block_another(sidecars, logs, receiver):
+    receiver.respond = lambda request: refuse_poison(request) if request.body else 400
+    append(logs / "bad.log", b"poison\n" * 300)
+    sidecars.start(logs, sink=receiver.url).wait_until_said("is failing")
+    for count in (1, 2):
+        append(logs / "good.log", text("a", count - 1, count))
+        wait_for(lambda count=count: receiver.messages == lines("a", 0, count))
 
 
 def test_a_batch_whose_answer_was_lost_comes_again_with_the_same_ids(logs, receiver):
@@ -109,7 +108,7 @@ def test_batches_shrink_to_a_size_limit(logs, receiver):
     assert sum(not each.accepted for each in receiver.requests) < len(receiver.requests) / 4
 
 
-@pytest.mark.parametrize("bad", [[0], [499], [7, 8, 9, 250], list(range(100, 160))], ids=len)
+@pytest.mark.parametrize("bad", [[0], [499], [7, 8, 9, 250], list(range(50, 450))], ids=len)
 def test_records_refused_among_accepted_neighbours_are_set_aside(logs, receiver, bad):
     receiver.respond = refuse_poison
     written = [f"{'poison' if number in bad else 'fine'} {number}" for number in range(500)]

@@ -28,6 +28,9 @@ class HttpSink(Sink):
     async def check(self) -> None:
         await self._client.probe(b"")
 
+    async def check_strictly(self) -> None:
+        await self._client.probe(b"", objection=None)
+
     async def close(self) -> None:
         await self._client.close()
 

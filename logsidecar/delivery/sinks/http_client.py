@@ -142,14 +142,14 @@ class HttpClient:
         raise Outage(reason, _retry_after_s(answer.headers.get("Retry-After", "")))
 
     async def probe(
-        self, empty_body: bytes, url: SplitResult | None = None, objection: bytes = b""
+        self, empty_body: bytes, url: SplitResult | None = None, objection: bytes | None = b""
     ) -> None:
         """Some servers object to a request without records, which still shows they are there.
 
-        `objection` is a part of what the right kind of server says then.
+        `objection` is a part of what the right kind of server says then; None allows none.
         """
         answer = await self.post([empty_body], url)
-        if answer.status not in (400, 422) or objection not in answer.body:
+        if answer.status not in (400, 422) or objection is None or objection not in answer.body:
             try:
                 self.raise_for_status(answer)
             except Rejected as error:

@@ -46,6 +46,9 @@ class OtlpSink(Sink):
     async def check(self) -> None:
         await self._client.probe(b"".join(self._encoding.request([], 0)))
 
+    async def check_strictly(self) -> None:
+        await self._client.probe(b"".join(self._encoding.request([], 0)), objection=None)
+
     async def close(self) -> None:
         await self._client.close()
 
