@@ -1,7 +1,7 @@
 """What a live file's bytes tell: whether it is still the same file, is text, or has a gap."""
 
 import codecs
-import contextlib
+import errno
 import os
 import zlib
 
@@ -77,9 +77,12 @@ def find_gap(fd: int, start: int, size: int, least: int) -> tuple[int, int] | No
 
 
 def next_data(fd: int, position: int) -> int:
-    with contextlib.suppress(OSError):
+    """The end of the hole that `position` is in, if it is in one."""
+    try:
+        size = os.fstat(fd).st_size  # first, as text may be appended at any moment
         return os.lseek(fd, position, os.SEEK_DATA)
-    return position
+    except OSError as error:
+        return max(size, position) if error.errno == errno.ENXIO else position
 
 
 def _nuls_end(fd: int, position: int, size: int) -> int:

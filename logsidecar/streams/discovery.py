@@ -1,6 +1,7 @@
 """Finds files as they appear, and follows them through renames and deletions."""
 
 import contextlib
+import errno
 import logging
 import os
 import time
@@ -75,6 +76,8 @@ class Discovery:
         try:
             changed = self._live.refresh(stream)
         except OSError as error:
+            if error.errno == errno.ESTALE:  # a descriptor keeps no file that another host deleted
+                self._live.descriptors.release(stream)
             if files.is_absent(error):
                 self._unplace(stream)
             else:

@@ -37,6 +37,7 @@ class LiveFiles:
     def adopt(self, path: str, fd: int) -> Stream:
         """Begins a stream, which takes over `fd`."""
         stream = Stream(new_id(), path, path, files.identify(fd), device=os.fstat(fd).st_dev)
+        stream.direct = is_direct_file(fd, self._prefix + path)
         self.descriptors.hold(stream, fd)
         self._catalog.add(stream)
         return stream
@@ -149,7 +150,6 @@ class LiveFiles:
         head = content.read_range(fd, stream.layout, 0, min(stream.end, FINGERPRINT_BYTES))
         stream.seam = content.fingerprint_of(0, head)
         stream.head, stream.text = head[:4].hex(), content.looks_like_text(head)
-        stream.direct = stream.direct or is_direct_file(fd, self._prefix + stream.path)
 
     def restart(self, stream: Stream) -> None:
         """Someone has truncated or rewritten the file, so what it holds now is a new stream."""

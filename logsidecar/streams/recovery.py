@@ -15,7 +15,7 @@ from logsidecar.streams.segment_format import (
     PieceHeader,
     read_header,
 )
-from logsidecar.units import NS_PER_S, format_size
+from logsidecar.units import MIB, NS_PER_S, format_size
 
 log = logging.getLogger(__name__)
 
@@ -146,7 +146,7 @@ def rewind(catalog: Catalog, stream: Stream, fd: int, *, may_have_lost_power: bo
     """Goes on with a file whose unsynced end a power cut took. False if it is another file."""
     status, layout = os.fstat(fd), stream.layout
     # The size can reach the disk ahead of the text, which leaves NULs.
-    floor = min(layout.position(stream.archived), status.st_size)
+    floor = min(max(layout.position(stream.archived), status.st_size - MIB), status.st_size)
     size = content.nuls_start(fd, status.st_size, floor)
     end = layout.end_for(size)
     if layout.gap_bytes and size < layout.position(layout.gap_at):

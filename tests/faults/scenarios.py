@@ -16,14 +16,15 @@ LOG = "app.log"
 class Scenario:
     """`busy`: a writer adds a line after every step."""
 
-    def __init__(self, decisive_step, *, busy=True, appends=True, **settings):
+    def __init__(self, decisive_step, *, path=LOG, busy=True, appends=True, **settings):
         self.decisive_step, self.busy, self.settings = decisive_step, busy, SMALL | settings
         self._flags = os.O_WRONLY | os.O_CREAT | (os.O_APPEND if appends else 0)
-        self._fd = None
+        self._path, self._fd = path, None
 
     def prepare(self, site):
         site.once()  # a file from before the first run would not be cut
-        self._fd = os.open(site.logs / LOG, self._flags)
+        (site.logs / self._path).parent.mkdir(parents=True, exist_ok=True)
+        self._fd = os.open(site.logs / self._path, self._flags)
         self.write(site, 1500)
 
     def write(self, site, count):
@@ -56,9 +57,9 @@ def punch(**options):
     return Scenario(f"punch {LOG}", rotate_method="punch", **options)
 
 
-def truncate():
+def truncate(**options):
     """Its writer is quiet, since a line that races with this cut may be lost."""
-    return Scenario(f"ftruncate {LOG}", rotate_method="truncate", busy=False)
+    return Scenario(f"ftruncate {LOG}", rotate_method="truncate", busy=False, **options)
 
 
 def kept_on_disk(site):

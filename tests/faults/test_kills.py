@@ -7,6 +7,7 @@ import pytest
 from tests.faults.scenarios import (
     LOG,
     Removal,
+    Scenario,
     at_every_step,
     collapse,
     kept_on_disk,
@@ -21,6 +22,7 @@ CUTS = {
     "collapse without O_APPEND": collapse(appends=False),
     "punch": punch(),
     "truncate": truncate(),
+    "truncate without O_APPEND": truncate(appends=False),
 }
 
 
@@ -36,7 +38,7 @@ def test_a_kill_at_any_step_of_a_cut_loses_and_repeats_nothing(cut, tmp_path):
         assert_same(kept_on_disk(site), text(LOG, 0, site.counts[LOG]))
         assert allocated(site.logs / LOG) <= 72 << 10
         assert all("racy_cuts" in notice["fields"] for notice in site.notices)
-        assert bool(site.notices) == (cut == "truncate")
+        assert bool(site.notices) == cut.startswith("truncate")
         site.assert_no_bad_news()
 
     at_every_step(scenario, tmp_path, check)
@@ -74,6 +76,42 @@ def test_the_archive_is_indexed_again_after_a_kill_at_any_step(cut, tmp_path):
         site.assert_each_line_once()
 
     at_every_step(scenario, tmp_path, check)
+
+
+def test_a_kill_at_any_step_of_the_cut_of_a_ray_job_log_loses_and_repeats_nothing(tmp_path):
+    """It alone is collapsed without being punched first."""
+    path = "session_2026-01-01_00-00-00_1_1/logs/job-driver-1.log"
+    scenario = Scenario("collapse job-driver-1.log", path=path, rotate_bytes="8KiB")
+
+    def check(site, run):
+        run.kill()
+        scenario.write(site, 1500)
+        site.once()
+        site.assert_each_line_once()
+        kept = unpack(segments(site.logs)) + (site.logs / path).read_bytes()
+        assert_same(kept, text(LOG, 0, site.counts[LOG]))
+
+    at_every_step(scenario, tmp_path, check)
+
+
+def test_a_kill_just_after_a_truncate_loses_its_last_lines_and_says_so(site):
+    site.once()
+    site.write(LOG, 1500)
+    run = site.start("--once", stepwise=True, rotate_method="truncate")
+    for step in run.steps():
+        if step == f"ftruncate {LOG}":
+            break
+        site.write(LOG, 1)
+    run.kill()
+    site.write(LOG, 100, "after")
+    site.once()
+    site.assert_once_up_to(LOG, 1500)
+    assert site.received(LOG) != site.written(LOG)
+    assert site.received("after") == site.written("after")
+    assert {key for notice in site.notices for key in notice["fields"]} == {
+        "dropped_bytes",
+        "racy_cuts",
+    }
 
 
 def test_a_kill_at_any_step_of_a_removal_loses_and_repeats_nothing(tmp_path):

@@ -12,7 +12,7 @@ import pytest
 
 from logsidecar.streams.files import identify_mount
 from tests.faults.scenarios import at_every_step, collapse, punch
-from tests.support.sidecar import wait_for
+from tests.support.sidecar import cli, wait_for
 from tests.support.writers import allocated, append, assert_same, text
 
 LOG = "app.log"
@@ -144,6 +144,20 @@ def test_a_new_file_that_begins_like_the_old_is_read_from_its_start(site, state,
         (site.logs / LOG).write_bytes(beginning + site.next_lines("new", refill))
     expected = beginning + text("old", 0, 100) + beginning + text("new", 0, refill)
     assert_same(site.received("same", "old", "new"), expected.decode().splitlines())
+
+
+def test_a_file_that_is_left_out_for_one_run_is_sent_again_whole(site):
+    site.write(LOG, 100)
+    for exclude in ("other.log", LOG, "other.log"):
+        site.once(exclude=exclude)
+    assert site.received(LOG) == 2 * site.written(LOG)
+
+
+def test_an_empty_file_that_exec_made_is_removed_when_finished(site):
+    assert cli("exec", site.logs, "job", "--", "true").returncode == 0
+    site.write(LOG, 1)
+    site.once(max_files=1, finished_after=0)
+    assert sorted(os.listdir(site.logs)) == [site.state.name, LOG]
 
 
 def test_identical_files_are_each_delivered(site):
@@ -288,6 +302,16 @@ def test_things_that_are_not_regular_files_stop_nothing(site, monkeypatch):
         os.symlink("loop.log", "loop.log")
         os.symlink("nowhere", "dangling.log")
         site.write(LOG, 100)
+    site.assert_each_line_once()
+
+
+def test_a_file_that_is_one_huge_hole_stops_nothing(site):
+    site.write("sparse.log", 0)
+    os.truncate(site.logs / "sparse.log", 1 << 40)
+    site.write(LOG, 100)
+    site.once()
+    site.write("sparse.log", 100)
+    site.once()
     site.assert_each_line_once()
 
 

@@ -2,6 +2,7 @@
 
 import os
 
+from logsidecar.streams.lock import running_owner
 from tests.support.sidecar import wait_for
 from tests.support.writers import segments, text
 
@@ -49,6 +50,12 @@ def test_the_lock_of_a_dead_host_is_taken_over(site):
     site.write(LOG, 100)
     site.once()
     site.assert_each_line_once()
+
+
+def test_a_lock_that_a_power_cut_left_as_nuls_is_nobodys(site):
+    site.once()
+    (site.state / "lock").write_bytes(bytes(20))
+    assert running_owner(site.state) is None
 
 
 def test_a_sidecar_that_another_host_took_over_from_cuts_nothing_more(site):
