@@ -1,0 +1,52 @@
+"""Every release must open what format 1 left behind. Never rebuild or edit the fixture.
+
+Its sink had the first 600 lines of collapsed.log, which are in a gzip segment, and all of
+punched.log. Then the sink went down with a batch in flight, collapsed.log was cut again, and two
+finished files went into a shared segment.
+"""
+
+import shutil
+
+import pytest
+
+from tests.support.sidecar import REPOSITORY, cli
+from tests.support.writers import append, assert_same
+
+FIXTURE = REPOSITORY / "tests" / "fixtures" / "format-1"
+WRITTEN = {"collapsed": 1201, "punched": 900, "finished-a": 10, "finished-b": 10}
+DELIVERED = {"collapsed": 600, "punched": 900}
+
+
+def numbered(name, start, stop):
+    return [f"{name} line {number}" for number in range(start, stop)]
+
+
+@pytest.fixture
+def old(site):
+    shutil.copytree(FIXTURE / "logs", site.logs, dirs_exist_ok=True)
+    shutil.copytree(FIXTURE / "state", site.state)
+    return site
+
+
+def test_it_goes_on_from_the_cursors(old):
+    append(old.logs / "punched.log", b"punched line 900\n")
+    old.once()
+    for name, count in (WRITTEN | {"punched": 901}).items():
+        assert_same(old.received(name), numbered(name, DELIVERED.get(name, 0), count))
+    first = next(record for record in old.records if record["file"] == "collapsed.log")
+    assert first["offset"] == sum(len(line) + 1 for line in numbered("collapsed", 0, 600))
+    assert list(old.state.glob(f"archive/collapsed.log.{first['stream']}.*"))
+    old.assert_no_bad_news()
+
+
+def test_its_segments_alone_rebuild_the_state(old):
+    (old.state / "state.db").unlink()
+    old.once()
+    for name, count in WRITTEN.items():
+        assert_same(old.received(name), numbered(name, 0, count))
+
+
+@pytest.mark.parametrize("name", WRITTEN)
+def test_logs_reads_it(old, name):
+    shown = cli("logs", f"{name}.log", "--raw", dir=old.logs).stdout
+    assert_same(shown.splitlines(), numbered(name, 0, WRITTEN[name]))
