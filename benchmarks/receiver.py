@@ -26,6 +26,7 @@ class Receiver(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.port}"
         self.delay_s = delay_s
         self.tally = Tally(expected or 0)
+        self.size = 0  # of the bodies, as sent
         self.json_lines = 0
         self.with_level = 0
         self.first_at = self.last_at = 0.0
@@ -45,6 +46,7 @@ class Receiver(ThreadingHTTPServer):
     def _count(self) -> None:
         for arrived_at, packed in iter(self._bodies.get, None):
             body = unpacked(packed)
+            self.size += len(packed)
             self.json_lines += body.count(b"\n")
             self.with_level += body.count(b'"level":')
             serials = self.tally.add(body)

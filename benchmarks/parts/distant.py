@@ -12,7 +12,7 @@ _TARGET = 50_000
 
 
 def measure(bench: Bench) -> Iterator[Table]:
-    logs = corpus.text(bench.root / "distant", bench.count(300_000, 1000), files=1)
+    logs = corpus.text(bench.root / "distant", bench.count(500_000, 1000), files=1)
     table = Table("distant", {"Sink": "{}", "Lines a second": "{:,.0f}", "Target": "{}"})
 
     def add(name: str, delivery: Delivery) -> None:

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from benchmarks import peers
 from benchmarks.bench import Bench
 from benchmarks.peers import Job, Start
-from benchmarks.process import Failed, Usage
+from benchmarks.process import Failed
 from benchmarks.receiver import Receiver
 from benchmarks.table import Table, verdict
 from logsidecar.units import MIB
@@ -15,7 +16,13 @@ TOOLS = ("logsidecar", "Fluent Bit", "rsyslog")
 MOST_MIB = 64
 
 
-def forward(bench: Bench, job: Job, start: Start = peers.start_logsidecar) -> Usage:
+class Cost(NamedTuple):
+    cpu_s: float
+    peak_bytes: int
+    sent_bytes: int
+
+
+def forward(bench: Bench, job: Job, start: Start = peers.start_logsidecar) -> Cost:
     corpus = job.corpus
     with (
         bench.scratch() as directory,
@@ -32,7 +39,7 @@ def forward(bench: Bench, job: Job, start: Start = peers.start_logsidecar) -> Us
             f"{start.__name__}: {counts[0]} records, {counts[1]} of them with a level, where "
             f"grouping and parsing give {corpus.records}"
         )
-    return usage
+    return Cost(*usage, receiver.size)
 
 
 def measure(bench: Bench) -> Iterator[Table]:
@@ -44,6 +51,7 @@ def measure(bench: Bench) -> Iterator[Table]:
     memory = Table(
         "memory", {"Peak memory, MiB": "{}", **dict.fromkeys(TOOLS, "{:.0f}"), "Target": "{}"}
     )
+    traffic = Table("traffic", {"Bytes sent per line": "{}", **dict.fromkeys(TOOLS, "{:.0f}")})
     for name, job, target in (
         ("plain lines", Job(bench.text, parsed=False, gzip=False), 2),
         ("plain, gzip", Job(bench.text, parsed=False, gzip=True), 4),
@@ -62,5 +70,6 @@ def measure(bench: Bench) -> Iterator[Table]:
         rates.add(name, *map(rate.get, TOOLS), ratio, judged)
         fits = verdict(f"{MOST_MIB}", peak["logsidecar"] <= MOST_MIB)
         memory.add(name, *map(peak.get, TOOLS), fits)
-    yield rates
-    yield memory
+        sent = {tool: each.sent_bytes / job.corpus.lines for tool, each in used.items()}
+        traffic.add(name, *map(sent.get, TOOLS))
+    yield from (rates, memory, traffic)

@@ -6,9 +6,8 @@ from pathlib import Path
 from benchmarks import corpus
 from benchmarks.bench import Bench
 from benchmarks.corpus import Corpus
-from benchmarks.parts.forwarding import forward
+from benchmarks.parts.forwarding import Cost, forward
 from benchmarks.peers import Job
-from benchmarks.process import Usage
 from benchmarks.table import Table, verdict
 from logsidecar.units import MIB
 
@@ -16,7 +15,7 @@ _LINES_PER_FILE = 20
 _MOST_GROWTH = 11  # "about ten"
 
 
-def _cost(bench: Bench, make: Callable[[Path, int], Corpus], factor: int) -> Usage:
+def _cost(bench: Bench, make: Callable[[Path, int], Corpus], factor: int) -> Cost:
     with bench.scratch() as directory:
         return forward(bench, Job(make(directory, factor), parsed=True, gzip=True))
 

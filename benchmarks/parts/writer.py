@@ -25,7 +25,7 @@ def _write(bench: Bench, case: str) -> Written:
             sidecar = logsidecar(logs, directory, sink=url, rotate_bytes=bench.rotate_bytes)
             wait_until_watching(stack.enter_context(sidecar))
         (written,) = bench.write([path], bench.seconds(4))
-        if case != _ALONE:
+        if case != _ALONE and written.size > bench.rotate_bytes:
             sidecar.wait_until(lambda: bench.segments(directory), "cut the file")
         return written
 
