@@ -77,6 +77,7 @@ class Cutter:
             with self._copier.frozen([stream]):
                 await self._copier.publish([copy])
                 intact = not punch or await self._free(stream, fd, copy)
+            del copy  # or two would be in memory while the next is read
             if not (intact or stream.closed):
                 self._store.live.restart(stream)
         left_by_a_crash = stream.freed < stream.archived <= stream.fingerprint.start

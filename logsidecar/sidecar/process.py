@@ -22,6 +22,7 @@ from logsidecar.settings import Settings, SettingsError, SinkSettings
 from logsidecar.sidecar.loops import Loops
 from logsidecar.sidecar.progress import progress_bar
 from logsidecar.sidecar.signals import Shutdown
+from logsidecar.streams.files import LIBC
 from logsidecar.streams.lock import AlreadyRunning
 from logsidecar.streams.segment_format import NewerFormat
 from logsidecar.streams.store import StateLost, Store
@@ -34,6 +35,7 @@ _CLOSE_SINKS_S = 0.25
 _LAST_WORDS_S = 0.1
 # Also lets an `rm -r` finish before the state directory is made again.
 _AFTER_STATE_LOSS_S = 1
+_M_ARENA_MAX = -8
 _TERMINATION_LOG_BYTES = 4096  # kubelet keeps no more
 
 
@@ -45,6 +47,9 @@ def run(settings: Settings, argv: Sequence[str]) -> NoReturn:
     sys.setswitchinterval(0.0005)
     # A batch makes many lists and no cycles.
     gc.set_threshold(50_000)
+    # glibc would give each thread a heap of its own, and keep a segment's buffers in every one.
+    if mallopt := getattr(LIBC, "mallopt", None):
+        mallopt(_M_ARENA_MAX, 1)
 
     async def main() -> NoReturn:
         await _Process(settings, argv).live()
