@@ -109,6 +109,15 @@ def test_tls_is_verified_unless_turned_off(serve, drive, sink_url, authority):
         send(drive(misnamed, ca_file=authority.ca_file))
 
 
+@pytest.mark.parametrize("as_proxy", [False, True])
+def test_the_systems_certificates_are_trusted(serve, receiver, authority, logs, as_proxy):
+    server = serve(authority.server())
+    (logs / "a.log").write_text("hi\n")
+    env = {"SSL_CERT_FILE": str(authority.ca_file), "HTTP_PROXY": server.url}
+    cli("run", logs, "--once", env=env, sink=receiver.url if as_proxy else server.url)
+    assert server.messages == ["hi"]
+
+
 def test_a_renewed_client_certificate_is_used(serve, drive, sink_url, authority):
     server = serve(authority.server(needs_client_certificate=True))
     with pytest.raises(Outage):

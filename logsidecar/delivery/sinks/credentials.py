@@ -1,9 +1,11 @@
 """Secrets and certificates, read again when their files change, and kept out of messages."""
 
 import base64
+import contextlib
 import os
 import re
 import ssl
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote
@@ -125,6 +127,19 @@ class Credentials:
             raise SettingsError(f"{' and '.join(given)} are set; expected only one of them")
         if (sink.options["PASSWORD"] or sink.options["PASSWORD_FILE"]) and not self._username:
             raise SettingsError(f"{given[0]} is set; expected {sink.variable('USERNAME')} too")
+
+
+@contextlib.contextmanager
+def system_certificates_hidden() -> Iterator[None]:
+    before = os.environ.get("SSL_CERT_FILE")
+    os.environ["SSL_CERT_FILE"] = os.devnull
+    try:
+        yield
+    finally:
+        if before is None:
+            del os.environ["SSL_CERT_FILE"]
+        else:
+            os.environ["SSL_CERT_FILE"] = before
 
 
 class Tls:

@@ -11,18 +11,26 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
-import aiohttp
 from isal import isal_zlib
 from multidict import CIMultiDict
 from yarl import URL
 
 from logsidecar import __version__
 from logsidecar.delivery.sink import Outage, Rejected, TooLarge
-from logsidecar.delivery.sinks.credentials import Credentials, Login, Tls
+from logsidecar.delivery.sinks.credentials import (
+    Credentials,
+    Login,
+    Tls,
+    system_certificates_hidden,
+)
 from logsidecar.delivery.sinks.options import DEFAULT_TIMEOUT_S, invalid_url, split_url
 from logsidecar.settings import SettingsError, SinkSettings
 from logsidecar.settings.model import mask_url
 from logsidecar.units import MIB
+
+# It would spend 40% of its import on them, for a TLS context that no sink uses.
+with system_certificates_hidden():
+    import aiohttp
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +95,7 @@ class HttpClient:
         }
         self._proxy = _proxy_for(self._url)
         self._session: aiohttp.ClientSession | None = None
-        if self._tls.configured and url.scheme == "http":
+        if self._tls.configured and url.scheme == "http" and not self._proxy:
             logger.warning("%s is not https, so its TLS options have no effect", sink.variable())
         try:
             self._request_options()
@@ -174,7 +182,7 @@ class HttpClient:
             headers["Authorization"] = login.basic()
         headers.update(self._credentials.headers())
         options: dict[str, Any] = {"headers": headers}
-        if self._url.scheme == "https":
+        if "https" in (self._url.scheme, self._proxy and self._proxy.scheme):
             options["ssl"] = self._tls.context()
         if proxy := self._proxy:
             options["proxy"] = f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}"
