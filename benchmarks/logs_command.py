@@ -74,7 +74,7 @@ def write_a_day(directory: Path, size: int) -> None:
 
 
 def measure(name: str, command: Sequence[str | Path], runs: int) -> float:
-    """Prints the medians, and returns that of the time."""
+    """Prints the medians, and returns that of the time. Memory is never below this script's."""
     results = []
     for _ in range(runs):
         started = time.perf_counter()
