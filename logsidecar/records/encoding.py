@@ -1,5 +1,6 @@
 """Records as sinks need them: JSON, times as numbers, and ids."""
 
+import io
 import re
 import zlib
 from collections.abc import Sequence
@@ -20,6 +21,7 @@ _UNSAFE = (
     (b"\xc2", re.compile(rb"\xc2[\x80-\x9f]")),
     (b"\xe2", re.compile(rb"\xe2\x80[\xa8\xa9]")),
 )
+_LINE_END = orjson.Fragment(b"\n")
 _PLACES = {bytes: b"%b", int: b"%d"}
 
 _Column = bytes | list[bytes] | list[int]  # one value for all records, or one for each
@@ -77,10 +79,20 @@ def _endings(run: Records) -> list[_Column]:
     if not (all(extras.values()) and set().union(*extras.values()).isdisjoint(run.common)):
         merged = ({**run.common, **extras.get(index, {})} for index in range(len(run)))
         return [list(map(_members, merged)), b"}\n"]
+    members = _members_of_each(list(extras.values()))
+    if list(extras) == list(range(len(run))):
+        return [b",", members, ending]
     encoded = [b""] * len(run)
-    for index, extra in extras.items():
-        encoded[index] = b"," + orjson.dumps(extra, str)[1:-1]
+    for index, each in zip(extras, members, strict=True):
+        encoded[index] = b"," + each
     return [encoded, ending]
+
+
+def _members_of_each(objects: list[dict[str, Any]]) -> list[bytes]:
+    """In one call, with a line end of its own making between the objects."""
+    items: list[Any] = [_LINE_END] * (2 * len(objects) - 1)
+    items[::2] = objects
+    return [each[2:-3] for each in io.BytesIO(b"," + dumps(items)[1:-1] + b",\n").readlines()]
 
 
 def _members(fields: Any) -> bytes:

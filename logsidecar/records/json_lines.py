@@ -2,6 +2,7 @@
 
 import json
 import math
+from itertools import chain
 from typing import Any
 
 import orjson
@@ -14,11 +15,13 @@ _BEYOND_64_BITS = b"0" * 20
 
 def load_objects(lines: dict[int, str]) -> dict[int, dict[str, Any]]:
     """Of lines that start with a brace, those that are JSON objects."""
-    text = "".join(lines.values())
     try:
         objects = dict(zip(lines, map(orjson.loads, lines.values()), strict=True))
     except orjson.JSONDecodeError:
         objects = {index: _load(line) for index, line in lines.items()}
+    kinds = set(map(type, chain.from_iterable(map(dict.values, filter(None, objects.values())))))
+    # Only in these can a value have been rounded, or be deep.
+    text = "" if kinds.isdisjoint((float, dict, list)) else "".join(lines.values())
     if _may_hold_huge_integer(text):
         objects |= {
             i: _load_exactly(line) for i, line in lines.items() if _may_hold_huge_integer(line)

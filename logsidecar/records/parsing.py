@@ -1,6 +1,7 @@
 """Finds each record's time, level and fields in its first line."""
 
 import re
+from itertools import repeat
 from operator import itemgetter
 
 from logsidecar.records import json_lines, keys
@@ -68,8 +69,9 @@ def parse(records: Records, joined: str, custom: re.Pattern[str] | None, clock: 
     `joined` is the messages, each after a newline.
     """
     messages, written = records.messages, records.times
-    rest = _parse_usual(records, joined, clock)
-    if rest is None:
+    if messages[0].startswith("{") and all(map(str.startswith, messages, repeat("{"))):
+        others = dict.fromkeys(range(len(messages)), "{")
+    elif (rest := _parse_usual(records, joined, clock)) is None:
         records.times, records.levels, others = _read_heads(joined, written, clock)
     else:
         joined = "".join(f"\n{messages[index]}" for index in rest)
