@@ -30,6 +30,7 @@ class Trial(NamedTuple):
     delivered_share: float
     lag_s: float  # of delivery, at the end
     cores_used: float
+    memory_bytes: int
     means: str
 
 
@@ -54,7 +55,7 @@ def _trial(bench: Bench, cores: float, rate: float, seconds: float) -> Trial:
             with throttled(sidecar, cores) as means:
                 cpu_s = sidecar.cpu_s()
                 (written,) = bench.write([path], seconds, "blocks", rate, look)
-                cpu_s = sidecar.cpu_s() - cpu_s
+                cpu_s, memory_bytes = sidecar.cpu_s() - cpu_s, sidecar.peak_bytes()
         delivered = _last_offset(receiver) / written.size
     return Trial(
         rate=written.size / written.seconds,
@@ -63,6 +64,7 @@ def _trial(bench: Bench, cores: float, rate: float, seconds: float) -> Trial:
         delivered_share=delivered,
         lag_s=(1 - delivered) * written.seconds,
         cores_used=cpu_s / written.seconds,
+        memory_bytes=memory_bytes,
         means=means,
     )
 
@@ -86,7 +88,8 @@ def measure(bench: Bench) -> Iterator[Table]:
     table = Table(
         "capacity",
         {"CPU limit": "{}", "What keeps up": "{}", "Written, MiB/s": "{:.1f}"}
-        | {"Largest live file, MiB": "{:.0f}", "Delivered meanwhile": "{:.0%}"},
+        | {"Largest live file, MiB": "{:.0f}", "Delivered meanwhile": "{:.0%}"}
+        | {"Peak memory, MiB": "{:.0f}"},
     )
     for name, cores, seconds in (("1 core", 1, 6), ("100m", 0.1, 20)):
         trial = partial(_trial, bench, cores, seconds=bench.seconds(seconds))
@@ -99,7 +102,8 @@ def measure(bench: Bench) -> Iterator[Table]:
         ):
             limit = f"{name}, by {flood.means}"
             if best := _highest(trial, min(guess, flood.rate), holds):
-                table.add(limit, what, best.rate / MIB, best.peak_bytes / MIB, best.delivered_share)
+                sizes = best.rate / MIB, best.peak_bytes / MIB
+                table.add(limit, what, *sizes, best.delivered_share, best.memory_bytes / MIB)
             else:
-                table.add(limit, f"{what}: at no rate tried", None, None, None)
+                table.add(limit, f"{what}: at no rate tried", *[None] * 4)
     yield table
