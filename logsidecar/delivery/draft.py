@@ -40,4 +40,9 @@ class Draft:
         return Batch(self.records[:], self.created_ns, self.excerpts[:], self.position)
 
     def recipe(self) -> dict[str, Any]:
-        return {"created_ns": self.created_ns, "position": self.position, "steps": self.steps}
+        return {
+            "created_ns": self.created_ns,
+            "position": self.position,
+            "steps": self.steps,
+            "records": self.record_count,
+        }

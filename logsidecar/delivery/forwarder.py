@@ -94,15 +94,19 @@ class Forwarder:
     async def _deliver(self, draft: Draft) -> None:
         def extend(but_not_of: frozenset[str]) -> Batch:
             self._batcher.fill(draft, but_not_of)
+            note.update(draft.recipe())
             self._store.save()
             return draft.batch()
 
         if draft.records or draft.excerpts:
-            self._state.in_flight = draft.recipe()
+            note, earlier = draft.recipe(), self._state.in_flight or {}
+            if earlier.get("records") == note["records"]:  # the same batch, after a restart
+                note["through"] = earlier.get("through", 0)
+            self._state.in_flight = note
             # On a full disk, forwarding matters more than knowing what to repeat.
             with contextlib.suppress(OSError):
                 await self._store.save_durably()
-            outcome = await self._sender.deliver(draft.batch(), extend)
+            outcome = await self._sender.deliver(draft.batch(), extend, note)
             await self._account_for_refusals(draft, outcome)
         self._acknowledge(draft)
 
@@ -146,6 +150,12 @@ class Forwarder:
                 f"it is set aside in {self._refusals.path}",
             )
             return
+
+    @property
+    def progress(self) -> tuple[int, ...]:
+        """Changes whenever the sink takes anything, even a part of a batch."""
+        totals = self._state.totals
+        return self._sender.accepted_sends, self._sink.bytes_taken, totals.filtered_bytes
 
     def lacking(self) -> dict[Stream, int]:
         """How many bytes of each stream, up to the drain's goals if there are any."""

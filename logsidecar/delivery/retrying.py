@@ -5,6 +5,7 @@ import contextlib
 import logging
 import random
 import time
+from collections.abc import Iterator
 
 from logsidecar.account import SinkTotals
 from logsidecar.delivery.sink import Hopeless, Outage
@@ -16,6 +17,7 @@ _FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 10
 _LONGEST_PAUSE_DRAINING_S = 1
 _LONGEST_RETRY_AFTER_S = 600
+_STALLED_AFTER_S = 10
 _MOST_REASON_CHARACTERS = 500
 
 
@@ -30,6 +32,18 @@ class Backoff:
 
     def hurry(self) -> None:
         self._draining.set()
+
+    @contextlib.contextmanager
+    def watching_for_a_stall(self) -> Iterator[None]:
+        """A pipe that nobody reads gives no error, and a hung server none for a long time."""
+        message = f"sink {self._name} has not finished taking a batch in {_STALLED_AFTER_S}s"
+        timer = asyncio.get_running_loop().call_later(
+            _STALLED_AFTER_S, self._warnings.warn, "stalled", message
+        )
+        try:
+            yield
+        finally:
+            timer.cancel()
 
     def succeeded(self) -> None:
         self._pause_s = _FIRST_PAUSE_S

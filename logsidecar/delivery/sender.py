@@ -7,6 +7,7 @@ everything is down, and nothing is skipped.
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 from logsidecar.delivery.retrying import Backoff
 from logsidecar.delivery.sink import Batch, Outage, Receipt, Rejected, Sink, TooLarge
@@ -34,14 +35,16 @@ class Sender:
     def __init__(self, sink: Sink, backoff: Backoff) -> None:
         self.sink = sink
         self.backoff = backoff
+        self.accepted_sends = 0
         self.most_records = _MOST_RECORDS  # that fit the back end's size limit, as far as known
 
-    async def deliver(self, batch: Batch, extend: Extend) -> Outcome:
+    async def deliver(self, batch: Batch, extend: Extend, note: dict[str, Any]) -> Outcome:
+        """`note` is saved with the batch, and says how many of its first records are through."""
         if self.sink.raw:
             while isinstance(answer := await self.send(batch), Rejected):
                 await self.backoff.failed(Outage(str(answer)))
             return Outcome(batch)
-        return await _Search(self, batch, extend).run()
+        return await _Search(self, batch, extend, note).run()
 
     async def answers(self) -> bool:
         try:
@@ -54,7 +57,8 @@ class Sender:
         """Waits out any outage."""
         while True:
             try:
-                receipt = await self.sink.send(batch)
+                with self.backoff.watching_for_a_stall():
+                    receipt = await self.sink.send(batch)
             except Outage as outage:
                 await self.backoff.failed(outage)
             except Rejected as rejection:
@@ -64,6 +68,7 @@ class Sender:
             else:
                 if 0 < len(batch) <= len(receipt.refused) + receipt.unnamed_refusals:
                     return Rejected(next(iter(receipt.refused.values()), receipt.unnamed_reason))
+                self.accepted_sends += 1
                 self.backoff.succeeded()
                 return receipt
 
@@ -71,11 +76,12 @@ class Sender:
 class _Search:
     """Halves what is refused, first half first, so that order holds."""
 
-    def __init__(self, sender: Sender, batch: Batch, extend: Extend) -> None:
+    def __init__(self, sender: Sender, batch: Batch, extend: Extend, note: dict[str, Any]) -> None:
         self._sender = sender
         self._extend = extend
         self._outcome = Outcome(batch)
-        self._pending = deque([range(len(batch))])
+        self._note = note
+        self._pending = deque(filter(None, [range(note.get("through", 0), len(batch))]))
         self._doubtful: dict[int, str] = {}  # refused alone, with nothing accepted since
         self._refused_streams: set[str] = set()  # tried as neighbours, in vain
         self._pauses = 0
@@ -116,6 +122,9 @@ class _Search:
         self._is_choosy = self._rejected
         self._patience = _MOST_DOUBTFUL if self._is_choosy else 1
         await self._settle_doubts()
+        # A refusal is set aside only with the whole batch, so it has to be found again.
+        if self._pending and not (self._outcome.refused or self._outcome.unnamed_refusals):
+            self._note["through"] = self._pending[0].start
 
     async def _send(self, part: range) -> Rejected | None:
         outcome = self._outcome

@@ -83,6 +83,11 @@ class Sink(ABC):
     raw: bool = False  # takes excerpts, not records
     output_path: Path | None = None  # a local file it writes, which must never be tailed
 
+    @property
+    def bytes_taken(self) -> int:
+        """Of the batch in hand, where a slow reader takes it bit by bit."""
+        return 0
+
     @abstractmethod
     async def send(self, batch: Batch) -> Receipt:
         """Returns once the back end has the batch. Raises Outage or Rejected. Cancellable."""

@@ -45,6 +45,7 @@ class Budget:
         self._warnings = Warnings(__name__)
         self._none_finished_until = 0.0
         self._aged_at = 0.0
+        self.is_gaining = False  # the last check freed something, so the next may too
         self.is_cutting = False  # and so much that it should have the CPU before delivery
 
     def use(self) -> DiskUse:
@@ -79,6 +80,8 @@ class Budget:
         if time.monotonic() - self._aged_at >= min(max(self._settings.max_age / 10, 1), 60):
             self._aged_at = time.monotonic()
             self._retention.expire()
+        totals = self._store.catalog.totals
+        before = totals.archived_bytes, totals.removed_files
         pressed = self._is_pressed()
         if pressed:
             await self._relieve()
@@ -88,6 +91,7 @@ class Budget:
             if surplus > 0:
                 await self._remove_finished(count=surplus + most_files // 10)
         self._store.reserve.refill()
+        self.is_gaining = before != (totals.archived_bytes, totals.removed_files)
         return pressed
 
     async def _relieve(self) -> None:
@@ -108,11 +112,17 @@ class Budget:
 
     def _worth_dropping(self) -> int:
         """Nothing that would fit once compressed, and not everything to no avail."""
-        use, excess = self.use(), self._excess(_ACT_ABOVE, 1)
+        # Sinks that work are about to free room themselves.
+        failing = any(sink.totals.failing for sink in self._store.catalog.sinks.values())
+        use, excess = self.use(), self._excess(_ACT_ABOVE if failing else 1, 1)
         room = min(self._settings.disk_bytes or use.total, use.total)
-        if self._worth_a_cut(spare=False)[0]:
+        if self._can_free_more():
             return min(excess, use.archive - room // 2)
         return excess if excess <= use.archive else use.archive - room // 8
+
+    def _can_free_more(self) -> bool:
+        more_finished = time.monotonic() >= self._none_finished_until
+        return more_finished or bool(self._worth_a_cut(spare=False)[0])
 
     def _worth_a_cut(self, *, spare: bool) -> tuple[list[Stream], int]:
         """Largest first, and how much to leave of each: Ray's viewers read the newest in place."""
@@ -199,10 +209,6 @@ class Budget:
                 f"{format_size(use.archive)} of archive are kept for a sink, as WHEN_FULL is keep",
             )
         else:
-            state = (
-                "are still being cut"
-                if self._worth_a_cut(spare=False)[0]
-                else "cannot be cut further"
-            )
+            state = "are being freed" if self._can_free_more() else "none can be cut or removed now"
             kind, why = "live", f"live files take {format_size(use.live)}, and {state}"
         self._warnings.warn(kind, f"{trouble}: {why}")

@@ -202,7 +202,7 @@ class Rotator:
         written, since_s = self._unbudgeted_bytes(), time.monotonic() - self._budget_checked_at
         pause_s = max(_TICK_S, self.budget.pause_s / 4) if written else _IDLE_BUDGET_CHECK_S
         if self._pressed:
-            pause_s = self.budget.pause_s
+            pause_s = _PRESSED_TICK_S if self.budget.is_gaining else self.budget.pause_s
         if self._settings.max_age:
             pause_s = min(pause_s, max(self._settings.max_age / 10, _TICK_S))
         if now or written > self._budget_step or since_s >= pause_s:

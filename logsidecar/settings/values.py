@@ -102,7 +102,10 @@ def items(text: str) -> list[str]:
 
 
 def globs(text: str) -> Globs:
-    return Globs(items(text))
+    patterns = items(text)
+    if any(re.search(r"^/|[{}]|\s\*", pattern) for pattern in patterns):
+        raise ValueError("globs relative to DIR, separated by commas, without braces: *.log,*.out")
+    return Globs(patterns)
 
 
 def pairs(text: str) -> dict[str, str]:

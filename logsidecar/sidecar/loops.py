@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Callable, Mapping
 
+from logsidecar import ray
 from logsidecar.account import Report
 from logsidecar.delivery.enrolment import enrol_sinks
 from logsidecar.delivery.forwarder import Forwarder
@@ -62,7 +63,11 @@ class Loops:
         log.info("watching %s for %s: %s", settings.dir, settings.include, files)
         log.info("%s", rotation)
         for sink in settings.sinks:
-            log.info("sink %s: %s", sink.name, sink.shown_url)
+            before = self._store.earlier_sinks.get(sink.name, sink.shown_url)
+            moved = f", going on where {before} stopped" if before != sink.shown_url else ""
+            log.info("sink %s: %s%s", sink.name, sink.shown_url, moved)
+        if ray.locate(f"{settings.state_dir}/_"):
+            log.warning("the archive is inside Ray's logs/; set LOGSIDECAR_STATE_DIR to outside it")
 
     async def _keep_alive(self) -> None:
         while True:
@@ -106,9 +111,10 @@ class Loops:
         totals, progress, stalled_at = self._store.catalog.totals, None, math.inf
         while not all(task.done() for task in tasks):
             if self._settings.once:
-                show(lacking := self._lacking_bytes())
+                show(self._lacking_bytes())
+                sent = [forwarder.progress for forwarder in self._forwarders]
                 # Cuts of a file that keeps growing are no progress for a sink that is down.
-                moved = lacking if tasks is self._delivering else totals.archived_bytes
+                moved = totals.archived_bytes if self._rotating in tasks else sent
                 if moved != progress:
                     progress, stalled_at = moved, time.monotonic() + self._settings.drain_timeout
             if (left_s := min(deadline(), stalled_at) - time.monotonic()) <= 0:
@@ -138,7 +144,11 @@ class Loops:
                 lines.append(
                     f"sink {forwarder.name} still lacks {format_size(sum(lacking.values()))} "
                     f"({sum(lacking.values())} bytes) of {largest}{others}"
-                    + (f"; its last error: {totals.last_error}" if totals.failing else "")
+                    + (
+                        f"; its last error: {totals.last_error}"
+                        if totals.failing
+                        else "; time ran out"
+                    )
                 )
         root = self._settings.dir
         unread = sorted(p for p in self._store.discovery.unreadable if not os.path.isdir(root / p))

@@ -32,7 +32,7 @@ class Selection:
             for name in names
             if name != STATE_DIR_NAME
             and path / name != self._settings.state_dir
-            and (name != ray.PRIVATE_DIRECTORY or not in_logs or self._private_wanted)
+            and (name != ray.PRIVATE_DIRECTORY or self._private_wanted)
         ]
 
     def wants(self, path: str) -> bool:

@@ -156,6 +156,7 @@ class Store:
                 self.rebuilt = True
                 log.warning("indexed %d segments again; sinks may get repeats", count)
         self.rebuilt |= fresh and (self.settings.state_dir / database.DAMAGED).exists()
+        self.earlier_sinks: dict[str, str] = meta.get("sinks", {})
         meta.update(
             running=True,
             volume=volume,

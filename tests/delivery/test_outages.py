@@ -108,6 +108,19 @@ def test_batches_shrink_to_a_size_limit(logs, receiver):
     assert sum(not each.accepted for each in receiver.requests) < len(receiver.requests) / 4
 
 
+def test_the_accepted_part_of_a_batch_is_not_sent_again(logs, receiver):
+    def take_a_little(request):
+        return 413 if len(request.records) > 50 else 200 if len(receiver.records) < 200 else 503
+
+    receiver.respond = take_a_little
+    append(logs / "app.log", text("a", 0, 1000))
+    assert cli("run", logs, "--once", sink=receiver.url, drain_timeout="3s").returncode == 3
+    assert receiver.records
+    receiver.respond = lambda request: 200
+    assert cli("run", logs, "--once", sink=receiver.url).returncode == 0
+    assert_same(receiver.messages, lines("a", 0, 1000))
+
+
 @pytest.mark.parametrize("bad", [[0], [499], [7, 8, 9, 250], list(range(50, 450))], ids=len)
 def test_records_refused_among_accepted_neighbours_are_set_aside(logs, receiver, bad):
     receiver.respond = refuse_poison

@@ -14,6 +14,8 @@ from logsidecar.delivery.sinks.options import Encoder
 
 _Job = tuple[Callable[[], None], Future[None]]
 
+_PIPE_BYTES = 64 * 1024  # a longer write would block without showing its progress
+
 
 class WriterThread:
     """Runs jobs in order. Unlike an executor's threads, a stuck one does not delay exit."""
@@ -51,16 +53,17 @@ class ResumingWriter:
         self._encode = encode
         self._batch: Batch | None = None
         self._data = b""
-        self._written = 0
+        self.written = 0
 
     def write(self, descriptor: int, batch: Batch) -> None:
         if batch != self._batch:
-            torn = self._written and self._data[self._written - 1] != ord("\n")
+            torn = self.written and self._data[self.written - 1] != ord("\n")
             self._data = (b"\n" if torn else b"") + self._encode(batch.records)
-            self._batch, self._written = batch, 0
-        while self._written < len(self._data):
+            self._batch, self.written = batch, 0
+        while self.written < len(self._data):
+            piece = memoryview(self._data)[self.written : self.written + _PIPE_BYTES]
             with contextlib.suppress(BlockingIOError):
-                self._written += os.write(descriptor, memoryview(self._data)[self._written :])
+                self.written += os.write(descriptor, piece)
                 continue
             writable = select.poll()
             writable.register(descriptor, select.POLLOUT)
@@ -68,4 +71,4 @@ class ResumingWriter:
 
     def forget(self) -> None:
         """The batch is acknowledged, or its reader has gone with whatever it was given."""
-        self._batch, self._data, self._written = None, b"", 0
+        self._batch, self._data, self.written = None, b"", 0

@@ -22,6 +22,10 @@ class DescriptorSink(Sink):
         if os.path.isfile(target := os.path.realpath(f"/dev/fd/{descriptor}")):
             self.output_path = Path(target)
 
+    @property
+    def bytes_taken(self) -> int:
+        return self._writer.written
+
     async def send(self, batch: Batch) -> Receipt:
         await self.check()
         try:
