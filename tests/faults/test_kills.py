@@ -145,19 +145,3 @@ def test_a_kill_while_a_file_gets_its_name_back_leaves_it_one_name(tmp_path):
             site.once()
         assert (site.logs / LOG).stat().st_nlink == 1
         site.assert_each_line_once()
-
-
-def test_a_kill_just_after_a_segment_expires_reports_no_loss(site):
-    site.once()
-    site.write(LOG, 12_000)
-    site.write("other.log", 1000)
-    outage = site.start_in_an_outage()
-    site.wait_until_cut(LOG)
-    outage.kill()
-    run = site.start(stepwise=True, max_age="0.001s")
-    assert "unlink *.zst" in run.steps()
-    run.kill()
-    site.once()
-    site.assert_each_line_once()
-    assert not site.notices
-    site.assert_no_bad_news()

@@ -5,6 +5,7 @@ import os
 
 import pytest
 
+from logsidecar.streams.files import sync_directory
 from tests.faults.scenarios import (
     LOG,
     Removal,
@@ -90,6 +91,22 @@ def test_a_power_cut_at_any_step_of_a_removal_loses_no_file_that_was_removed(vol
             super().prepare(site)
 
     at_every_step(HalfSynced(), tmp_path, check, volume=volume)
+
+
+@pytest.mark.parametrize("volume", ["xfs"], indirect=True)
+def test_a_power_cut_just_after_a_segment_expires_reports_no_loss(volume, tmp_path):
+    with Site(tmp_path, volume, **SMALL) as site:
+        outage = site.start_in_an_outage()
+        site.write(LOG, 3000)
+        site.wait_until_cut(LOG)
+        outage.stop()
+        run = site.start(stepwise=True, max_age="0.001s")
+        assert "unlink *.zst" in run.steps()
+        sync_directory(site.state / "archive")  # as the journal may be at any moment
+        cut_power(volume, run)
+        site.once()
+        site.assert_each_line_once()
+        assert not site.notices
 
 
 @pytest.mark.parametrize("volume", ["ext4", "xfs"], indirect=True)

@@ -12,6 +12,7 @@ from contextlib import closing
 
 import pytest
 
+from tests.support.sidecar import cli
 from tests.support.writers import assert_same, segments, text
 
 LOG = "app.log"
@@ -125,6 +126,8 @@ def test_a_rebuild_takes_segments_in_any_order(site):
     assert len(segments(site.logs, "finished.")) == 1
     build_backlog(site)
     forget_state(site)
+    shown = cli("logs", LOG, "--raw", dir=site.logs, text=False).stdout
+    assert_same(shown, text(LOG, 0, site.counts[LOG]))
     site.once()
     site.assert_each_line_once()
 
