@@ -155,12 +155,11 @@ class Cutter:
                 recovery.finish_shift(stream)
                 self._store.catalog.totals.collapses += 1
         except OSError as error:
-            recovery.settle_intent(stream, fd)
             if cuts.is_unsupported(error) or error.errno == errno.EINVAL:
                 self._volumes.cannot_collapse(stream)
+            stream.size = 0  # the intent stands until a look at the file succeeds
             raise
-        finally:
-            await self._clear_intent(stream)
+        await self._clear_intent(stream)
 
     async def _note_intent(self, stream: Stream, intent: Intent) -> None:
         stream.intent = intent

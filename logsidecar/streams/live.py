@@ -1,5 +1,6 @@
 """Follows live files: notices growth, and whatever others do to them."""
 
+import contextlib
 import errno
 import logging
 import os
@@ -112,6 +113,8 @@ class LiveFiles:
 
     def _settle_intent(self, stream: Stream, fd: int) -> None:
         catalog, racy_cuts = self._catalog, stream.racy_cuts
+        with contextlib.suppress(OSError):  # or a power cut could undo what is found here
+            files.sync_all(fd)
         if size := recovery.settle_intent(stream, fd):
             reason = "the sidecar died between a truncate and its last segment"
             if lost := catalog.count_gone(stream, stream.end - size, stream.end, reason):

@@ -5,6 +5,7 @@ Runs are forked from a process that has already imported the program, since a te
 
 import contextlib
 import ctypes
+import errno
 import multiprocessing
 import os
 import re
@@ -33,15 +34,18 @@ _PATIENCE_S = 60
 
 
 class Run:
-    """`logsidecar run ARGS`, without root's right to read and write everything."""
+    """`logsidecar run ARGS`, without root's right to read and write everything.
 
-    def __init__(self, said, *args, stepwise=False, volume=None, **settings):
+    `failing` names a step that reports an I/O error the first time, though it has had its effect.
+    """
+
+    def __init__(self, said, *args, stepwise=False, failing=None, volume=None, **settings):
         self._said = said
         said.write_bytes(b"")
         self._steps, theirs = _FORKS.Pipe()
         namespace = volume and volume.seen.parents[len(volume.path.parts) - 1] / "ns/mnt"
         arguments = [*map(str, args)], environment(**settings), said, namespace
-        self._process = _FORKS.Process(target=_run, args=(*arguments, stepwise and theirs))
+        self._process = _FORKS.Process(target=_run, args=(*arguments, stepwise and theirs, failing))
         self._process.start()
         theirs.close()
 
@@ -95,7 +99,7 @@ class Run:
         return self.wait()
 
 
-def _run(args, env, said, namespace, steps):
+def _run(args, env, said, namespace, steps, failing):
     libc = ctypes.CDLL(None, use_errno=True)
     os.environ.clear()
     os.environ.update(env)
@@ -107,18 +111,22 @@ def _run(args, env, said, namespace, steps):
         header, nothing = (ctypes.c_uint32 * 2)(_CAPABILITY_VERSION), (ctypes.c_uint32 * 6)()
         assert libc.capset(header, nothing) == 0
     if steps:
-        _report_calls(steps)
+        _report_calls(steps, failing)
     from logsidecar.cli import main
 
     main(["run", *args])
 
 
-def _report_calls(steps):
+def _report_calls(steps, failing):
     from logsidecar.streams.files import LIBC
 
     turn = threading.Lock()
 
     def report(step):
+        nonlocal failing
+        if step == failing:
+            failing = None
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
         with turn, contextlib.suppress(EOFError, ConnectionError):
             steps.send(step)
             steps.recv()

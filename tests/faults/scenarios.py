@@ -67,6 +67,11 @@ def kept_on_disk(site):
     return unpack(segments(site.logs, state=site.state)) + unpunched(site.logs / LOG)
 
 
+def skip_unless_it_collapses(directory):
+    if not probe(directory).collapse:
+        pytest.skip("this filesystem cannot collapse")
+
+
 def at_every_step(scenario, scratch, check, **placement):
     """Calls `check(site, run)` with a fresh run held after each step that a whole run takes."""
 
@@ -91,8 +96,8 @@ def at_every_step(scenario, scratch, check, **placement):
         return seen
 
     every = run_to(None)
-    if not every[scenario.decisive_step] and not probe(scratch).collapse:
-        pytest.skip("this filesystem cannot collapse")
+    if not (every[scenario.decisive_step] or placement):
+        skip_unless_it_collapses(scratch)
     assert every[scenario.decisive_step], every
     for step, count in every.items():
         if "sync" in step and not (placement or THOROUGH):

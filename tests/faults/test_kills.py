@@ -15,7 +15,7 @@ from tests.faults.scenarios import (
     truncate,
 )
 from tests.faults.site import Site
-from tests.support.writers import allocated, append, assert_same, segments, text, unpack
+from tests.support.writers import append, assert_same, segments, text, unpack, unpunched
 
 CUTS = {
     "collapse": collapse(),
@@ -36,7 +36,7 @@ def test_a_kill_at_any_step_of_a_cut_loses_and_repeats_nothing(cut, tmp_path):
         site.once()
         site.assert_each_line_once()
         assert_same(kept_on_disk(site), text(LOG, 0, site.counts[LOG]))
-        assert allocated(site.logs / LOG) <= 72 << 10
+        assert len(unpunched(site.logs / LOG)) <= 64 << 10
         assert all("racy_cuts" in notice["fields"] for notice in site.notices)
         assert bool(site.notices) == cut.startswith("truncate")
         site.assert_no_bad_news()

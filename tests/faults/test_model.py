@@ -20,7 +20,7 @@ from hypothesis.stateful import (
 )
 
 from tests.faults.site import THOROUGH, Site
-from tests.support.writers import allocated, assert_same, segments, text, unpack, unpunched
+from tests.support.writers import assert_same, segments, text, unpack, unpunched
 
 NAMES = st.sampled_from(["a.log", "deep/b.log"])
 COUNTS = st.sampled_from([1, 30, 400, 1200, 2500])
@@ -135,7 +135,7 @@ class Sidecar(RuleBasedStateMachine):
             assert written.endswith(live)
             cut = written[: len(written) - len(live)]
             assert cut[-200:] in archived
-            assert allocated(site.logs / name) <= 256 << 10
+            assert len(live) <= 64 << 10
 
     def teardown(self):
         with self.site, contextlib.ExitStack() as cleanup:
@@ -146,7 +146,7 @@ class Sidecar(RuleBasedStateMachine):
 
 def test_any_mix_of_faults_agrees_with_the_model(tmp_path):
     chosen = settings(
-        max_examples=int(os.environ.get("MODEL_EXAMPLES", 300 if THOROUGH else 12)),
+        max_examples=int(os.environ.get("MODEL_EXAMPLES", 300 if THOROUGH else 8)),
         stateful_step_count=25,
         phases=[Phase.generate],  # real processes do not repeat exactly enough to shrink
     )

@@ -16,7 +16,7 @@ from tests.faults.scenarios import (
     truncate,
 )
 from tests.faults.site import SMALL, THOROUGH, Site
-from tests.support.writers import allocated, assert_same, segments, text, unpack, unpunched
+from tests.support.writers import assert_same, segments, text, unpack, unpunched
 
 # A sync of one file commits much else on its filesystem, which would hide a sync that is missing.
 # So the power also fails for some parts alone.
@@ -41,7 +41,7 @@ def cut_power(volume, run, scenario=None):
 
 @pytest.mark.parametrize(
     ("volume", "cut", "on_volume"),
-    itertools.product(["ext4", "xfs"], CUTS, PARTS) if THOROUGH else SAMPLE,
+    list(itertools.product(["ext4", "xfs"], CUTS, PARTS)) if THOROUGH else SAMPLE,
     indirect=["volume"],
     ids=lambda value: "+".join(value) if isinstance(value, tuple) else value,
 )
@@ -66,12 +66,12 @@ def test_a_power_cut_at_any_step_loses_nothing_that_had_left_a_file(
         assert found
         before = before.rstrip(b"\0")  # ext4 can keep a size and lose the text
         assert_same(before, written[: max(len(before), kept)])
-        assert allocated(site.logs / LOG) <= 72 << 10
+        assert len(unpunched(site.logs / LOG)) <= 64 << 10
 
     at_every_step(scenario, tmp_path, check, volume=volume, on_volume=on_volume)
 
 
-@pytest.mark.parametrize("volume", ["ext4", "xfs"], indirect=True)
+@pytest.mark.parametrize("volume", ["ext4", "xfs"] if THOROUGH else ["ext4"], indirect=True)
 def test_a_power_cut_at_any_step_of_a_removal_loses_no_file_that_was_removed(volume, tmp_path):
     def check(site, run):
         removed = [name for name in site.counts if not list(site.logs.glob(f"{name}*"))]

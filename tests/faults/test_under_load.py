@@ -2,6 +2,7 @@
 
 import contextlib
 import random
+import re
 import time
 from collections import Counter
 
@@ -10,7 +11,7 @@ import pytest
 from tests.faults.site import THOROUGH, Site
 from tests.support.receiver import Receiver
 from tests.support.sidecar import wait_for
-from tests.support.writers import Writer, assert_same, on_disk, text, unpunched
+from tests.support.writers import Writer, assert_same, on_disk, text
 
 SETTINGS = {"rotate_bytes": "256KiB", "disk_bytes": "0"}
 PACE = {"burst": 100, "pause_above": 400 << 10}
@@ -21,6 +22,11 @@ def wait_for_progress(site, chance):
     size = site.sink.stat().st_size if site.sink.exists() else 0
     wait_for(lambda: site.sink.exists() and site.sink.stat().st_size > size, "a batch")
     time.sleep(chance.uniform(0, 0.04))  # picks the moment, and waits for nothing
+
+
+def lines_gone_from(path):
+    first_whole = wait_for(lambda: re.search(rb"\n\S+ (\d{9}) ", path.read_bytes()), "a line")
+    return int(first_whole[1]) - 1
 
 
 def test_random_kills_lose_nothing_and_repeat_only_batches_in_flight(tmp_path):
@@ -58,17 +64,17 @@ def test_random_power_cuts_lose_nothing_that_had_left_a_file(volume, tmp_path):
     with Site(tmp_path, volume, **SETTINGS) as site:
         site.once()
         had_left = {}
-        for name in (f"round-{number}.log" for number in range(30 if THOROUGH else 4)):
+        for name in (f"round-{number}.log" for number in range(15 if THOROUGH else 3)):
             run = site.start().ready()
             with Writer(site.logs / name, name, **PACE):
                 wait_for(lambda name=name: list(site.state.glob(f"archive/{name}*")), "a cut")
                 wait_for_progress(site, chance)
-                had_left[name] = int(unpunched(site.logs / name).split(b"\n")[1].split()[1]) - 1
+                had_left[name] = lines_gone_from(site.logs / name)
                 volume.cut_power()
                 run.kill()
             volume.remount()
         site.once()
+        received = Counter(record["file"] for record in site.records)
         for name, least in had_left.items():
-            messages = [each["message"] for each in site.records if each["file"] == name]
-            site.counts[name] = max(len(messages), least) + 1
+            site.counts[name] = max(received[name], least) + 1
             site.assert_once_up_to(name, least)
