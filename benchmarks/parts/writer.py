@@ -1,37 +1,70 @@
 """What the sidecar costs a flat-out writer."""
 
 import contextlib
+import os
 import statistics
+import sys
 from collections.abc import Iterator
+from typing import Literal, NamedTuple
 
 from benchmarks import corpus
 from benchmarks.bench import Bench
-from benchmarks.process import logsidecar, wait_until_watching
+from benchmarks.process import Process, logsidecar, wait_until_watching
 from benchmarks.receiver import Receiver
 from benchmarks.table import Table, verdict
 from benchmarks.writers import Written
 
-_ALONE, _COLLAPSE, _PUNCH = "alone", "with the sidecar, cut by collapse", "the same, by punch"
+
+class Case(NamedTuple):
+    name: str
+    cut: Literal["collapse", "punch"] | None = None  # None: no sidecar
+    own_core: bool = True
+    busy_loop: bool = False
 
 
-def _write(bench: Bench, case: str) -> Written:
+_CASES = (
+    Case("alone"),
+    Case("beside a busy loop, for comparison", busy_loop=True),
+    Case("with the sidecar, cut by collapse", "collapse"),
+    Case("with the sidecar, cut by punch", "punch"),
+    Case("the same, with no core of its own", "punch", own_core=False),
+)
+
+
+@contextlib.contextmanager
+def _starting_on(cores: list[int]) -> Iterator[None]:
+    """For the threads and processes that are started meanwhile."""
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cores or before)
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
+
+
+def _write(bench: Bench, case: Case) -> Written:
+    cores = sorted(os.sched_getaffinity(0)) if case.own_core else []
     with bench.scratch() as directory, contextlib.ExitStack() as stack:
         logs = directory / "logs"
         logs.mkdir()
-        path = corpus.worker_file(logs) if case == _PUNCH else logs / "app.log"
+        path = corpus.worker_file(logs) if case.cut == "punch" else logs / "app.log"
         path.touch()
-        if case != _ALONE:
-            url = stack.enter_context(Receiver(None)).url
-            sidecar = logsidecar(logs, directory, sink=url, rotate_bytes=bench.rotate_bytes)
-            wait_until_watching(stack.enter_context(sidecar))
-        (written,) = bench.write([path], bench.seconds(4))
-        if case != _ALONE and written.size > bench.rotate_bytes:
+        with _starting_on(cores[:-1]):
+            if case.busy_loop:
+                stack.enter_context(Process([sys.executable, "-c", "while 1: pass"], directory))
+            if case.cut:
+                url = stack.enter_context(Receiver(None)).url
+                sidecar = logsidecar(logs, directory, sink=url, rotate_bytes=bench.rotate_bytes)
+                wait_until_watching(stack.enter_context(sidecar))
+        with _starting_on(cores[-1:]):
+            (written,) = bench.write([path], bench.seconds(4))
+        if case.cut and written.size > bench.rotate_bytes:
             sidecar.wait_until(lambda: bench.segments(directory), "cut the file")
         return written
 
 
 def measure(bench: Bench) -> Iterator[Table]:
-    runs: dict[str, list[Written]] = {case: [] for case in (_ALONE, _COLLAPSE, _PUNCH)}
+    runs: dict[Case, list[Written]] = {case: [] for case in _CASES}
     for _ in range(bench.count(3)):
         for case, results in runs.items():
             results.append(_write(bench, case))
@@ -42,8 +75,8 @@ def measure(bench: Bench) -> Iterator[Table]:
         | {"Target": "{}", "Longest write, ms": "{:.1f}"},
     )
     for case, rate in rates.items():
-        kept = rate / rates[_ALONE]
-        judged = None if case == _ALONE else verdict("90%", kept >= 0.9)
+        kept = rate / rates[_CASES[0]]
+        judged = case.cut and verdict("90%", kept >= 0.9)
         longest_ms = 1000 * max(each.longest_write_s for each in runs[case])
-        table.add(case, round(rate, -3), kept, judged, longest_ms)
+        table.add(case.name, round(rate, -3), kept, judged, longest_ms)
     yield table
