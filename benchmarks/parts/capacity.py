@@ -4,6 +4,7 @@ import json
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 from benchmarks import corpus
@@ -18,7 +19,7 @@ from logsidecar.units import MIB
 _LIMIT = 32 * MIB
 _BOUND = 3 * _LIMIT  # delivery gives way at twice this limit
 _FLOOD_PER_CORE, _LIGHT_PER_CORE = 500 * MIB, 25 * MIB
-_STEP_DOWN = 0.85
+_STEP = 1.2
 _MOST_STEPS = 6
 _MOST_LAG_S = 1
 
@@ -72,8 +73,13 @@ def _trial(bench: Bench, cores: float, rate: float, seconds: float) -> Trial:
 def _highest(
     trial: Callable[[float], Trial], rate: float, holds: Callable[[Trial], bool]
 ) -> Trial | None:
-    trials = (trial(rate * _STEP_DOWN**step) for step in range(_MOST_STEPS))
-    return next(filter(holds, trials), None)
+    """Steps up from an estimate while the rate holds, or down until it does."""
+    best = trial(rate)
+    if not holds(best):
+        lower = (trial(rate / _STEP**step) for step in range(1, _MOST_STEPS))
+        return next(filter(holds, lower), None)
+    higher = (trial(rate * _STEP**step) for step in range(1, _MOST_STEPS))
+    return [best, *takewhile(holds, higher)][-1]
 
 
 def _is_bounded(trial: Trial) -> bool:

@@ -57,7 +57,7 @@ def _write(bench: Bench, case: Case) -> Written:
                 sidecar = logsidecar(logs, directory, sink=url, rotate_bytes=bench.rotate_bytes)
                 wait_until_watching(stack.enter_context(sidecar))
         with _starting_on(cores[-1:]):
-            (written,) = bench.write([path], bench.seconds(4))
+            (written,) = bench.write([path], bench.seconds(3))
         if case.cut and written.size > bench.rotate_bytes:
             sidecar.wait_until(lambda: bench.segments(directory), "cut the file")
         return written
@@ -65,7 +65,7 @@ def _write(bench: Bench, case: Case) -> Written:
 
 def measure(bench: Bench) -> Iterator[Table]:
     runs: dict[Case, list[Written]] = {case: [] for case in _CASES}
-    for _ in range(bench.count(3)):
+    for _ in range(bench.count(5)):
         for case, results in runs.items():
             results.append(_write(bench, case))
     rates = {case: statistics.median(w.lines / w.seconds for w in runs[case]) for case in runs}
