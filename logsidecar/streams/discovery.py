@@ -27,6 +27,7 @@ class _Listing:
     version: tuple[int, int, int] = (0, 0, 0)
     changed_at: float = 0
     settled: bool = False
+    disk_bytes: int = 0
     subdirectories: list[str] = field(default_factory=list)
 
 
@@ -67,6 +68,12 @@ class Discovery:
     @property
     def directories(self) -> frozenset[str]:
         return frozenset(self._listings)
+
+    @property
+    def directory_bytes(self) -> int:
+        """Of those that hold logs. One that has had 100,000 files keeps its megabytes on ext4."""
+        listings = self._listings.items()
+        return sum(listing.disk_bytes for name, listing in listings if self._placed.get(name))
 
     def stream_at(self, path: str) -> Stream | None:
         return self._placed.get(os.path.dirname(path), {}).get(path)
@@ -133,6 +140,7 @@ class Discovery:
         listing = self._listings.setdefault(directory, _Listing())
         try:
             status = os.stat(self._live.root / directory)
+            listing.disk_bytes = files.allocated(status)
             version = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
             now = time.monotonic()
             if version != listing.version:

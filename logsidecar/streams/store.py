@@ -235,6 +235,7 @@ class Store:
                         state += files.allocated(os.lstat(f"{directory}/{name}"))
         with contextlib.suppress(OSError):
             state += files.allocated(os.lstat(self.settings.state_dir / ARCHIVE))
+        live_bytes += self.discovery.directory_bytes if live_bytes else 0
         return DiskUse(live_bytes, sum(each.disk_bytes for each in segments.values()), state)
 
     def close(self, *, save: bool = True) -> None:

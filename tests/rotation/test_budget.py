@@ -53,6 +53,7 @@ def test_hundreds_of_open_files_below_their_limit_keep_to_the_budget(sidecars, l
         assert (logs / name).exists()
 
 
+@pytest.mark.timeout(900)
 def test_small_dead_files_are_archived_together_and_removed(sidecars, logs, receiver):
     count = int(os.environ.get("DEAD_FILES", 3000))
     budget = max(4 * MIB, count * 1000)
@@ -61,8 +62,10 @@ def test_small_dead_files_are_archived_together_and_removed(sidecars, logs, rece
     append(logs / SESSION / "job-driver-raysubmit_1.log", b"kept\n")
     receiver.stop()
     with (logs / worker(0)).open("ab"):
-        sidecar = sidecars.start(logs, disk_bytes=budget, finished_after=0, sink=receiver.url)
-        wait_for(lambda: allocated(logs) <= budget, timeout=280)
+        sidecar = sidecars.start(
+            logs, disk_bytes=budget, finished_after=0, sink=receiver.url, drain_timeout="5m"
+        )
+        wait_for(lambda: allocated(logs) <= budget, timeout=max(200, count / 200))
         assert (logs / worker(0)).exists(), "an idle worker is a live one"
     assert (logs / SESSION / "job-driver-raysubmit_1.log").exists()
     assert len(segments(logs)) <= count // 100
@@ -70,6 +73,18 @@ def test_small_dead_files_are_archived_together_and_removed(sidecars, logs, rece
     assert sidecar.stop() == 0
     found = by_file(receiver.records)
     assert [found[worker(n)] for n in range(count)] == [lines(f"w{n}", 0, 3) for n in range(count)]
+
+
+def test_a_directory_that_many_files_have_grown_counts_too(sidecars, tmp_path, sink):
+    with mounted("ext4", tmp_path, 128) as volume:
+        logs = volume.seen / "logs"
+        append(logs / worker(0), text("a", 0, 30_000))
+        for number in range(8000):
+            (logs / SESSION / f"{number:0240}.tmp").touch()
+        budget = allocated(logs) + MIB // 8
+        settings = {"disk_bytes": budget, "sink": sink.as_uri(), "program": volume.program}
+        assert sidecars.start(volume.path / "logs", "--once", **settings).process.wait(60) == 0
+        assert allocated(logs) <= budget
 
 
 def test_other_finished_files_are_removed_only_when_asked(logs):
