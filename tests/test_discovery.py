@@ -80,6 +80,29 @@ def test_a_file_that_came_with_a_late_directory_is_rotated(sidecars, tmp_path, s
     assert sidecar.stop() == 0
 
 
+def test_backups_that_shift_between_listing_and_opening_stay_in_order(sidecars, logs, sink):
+    append(logs / "app.log.1", b"one\n")
+    append(logs / "app.log", b"two\n")
+    shifts_at_the_first_open = f"""
+import os, pathlib
+from logsidecar.cli import main
+from logsidecar.streams import files
+os.chdir({str(logs)!r})
+real_open = files.open_beneath
+def shift_then_open(*arguments):
+    files.open_beneath = real_open
+    os.rename("app.log.1", "app.log.2")
+    os.rename("app.log", "app.log.1")
+    pathlib.Path("app.log").write_text("three\\n")
+    return real_open(*arguments)
+files.open_beneath = shift_then_open
+main()
+"""
+    program = (sys.executable, "-c", shifts_at_the_first_open)
+    assert sidecars.start(logs, "--once", program=program, sink=sink.as_uri()).process.wait(60) == 0
+    assert messages(sink) == ["one", "two", "three"]
+
+
 def test_include_and_exclude(logs, sink):
     for name in ("a.txt", "b.txt", "c.log", "export_events/d.txt"):
         append(logs / FIRST / "logs" / name, f"{name}\n".encode())

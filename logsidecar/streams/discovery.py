@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 # A change in the same clock tick as the last listing leaves a directory's time stamp as it was.
 _SETTLE_S = 2
+_LISTINGS_WHILE_SHIFTING = 20
 
 
 @dataclass(slots=True)
@@ -98,12 +99,12 @@ class Discovery:
         if not self._scans:
             for stream in self._catalog.live():
                 self.refresh(stream)
-        self._scan_once()
+        self._scan_in_order()
         if self._unplaced:
             if any(map(self._has_a_name, self._unplaced)):
                 for listing in self._listings.values():
                     listing.settled = False
-            self._scan_once()  # a listing can miss a file that is renamed meanwhile
+            self._scan_in_order()  # a listing can miss a file that is renamed meanwhile
         for stream in [each for each in self._unplaced if not each.frozen]:
             self._unplaced.discard(stream)
             if self._live.descriptors.peek(stream) is None:
@@ -120,7 +121,26 @@ class Discovery:
             return held is not None and os.fstat(held).st_nlink > 0
         return False
 
-    def _scan_once(self) -> None:
+    def _scan_in_order(self) -> None:
+        """Lists again while a writer shifts its backups, or a newer file could be begun first."""
+        doubted: set[tuple[str, int]] = set()
+        for tries_left in reversed(range(_LISTINGS_WHILE_SHIFTING)):
+            shifting: set[str] = set()
+            for path, inode in self._list_unknown():
+                found = self._open(path)
+                name = without_backup_number(path)
+                moved = found is None or found[1].st_ino != inode
+                # What differs twice in the same way is a filesystem's habit, not a rename.
+                if moved and tries_left and (path, inode) not in doubted:
+                    doubted.add((path, inode))
+                    shifting.add(name)
+                    self._list_again(path)
+                if found:
+                    self._consider(path, *found, may_begin=name not in shifting)
+            if not shifting:
+                return
+
+    def _list_unknown(self) -> list[tuple[str, int]]:
         unknown: list[tuple[str, int]] = []
         visited = [""]
         for directory in visited:
@@ -132,9 +152,11 @@ class Discovery:
                     self._unplace(stream)
                 del self._placed[directory]
         # Oldest backup first, so that a first start sends app.log.2, app.log.1, app.log in order.
-        for path, inode in sorted(unknown, key=_age_order):
-            if inode in self._by_inode or self._selection.wants(path):
-                self._consider(path)
+        return [
+            (path, inode)
+            for path, inode in sorted(unknown, key=_age_order)
+            if inode in self._by_inode or self._selection.wants(path)
+        ]
 
     def _visit(self, directory: str, unknown: list[tuple[str, int]]) -> list[str]:
         listing = self._listings.setdefault(directory, _Listing())
@@ -178,15 +200,17 @@ class Discovery:
         self.unreadable -= tried_anew - placed.keys()
         return self._selection.subdirectories(directory, subdirectories)
 
-    def _consider(self, path: str) -> None:
+    def _open(self, path: str) -> tuple[int, os.stat_result] | None:
         try:
             fd = files.open_beneath(self._live.root, path)
         except OSError as error:
             if not files.is_absent(error):
                 self._cannot_read(path, error)
                 self._list_again(path)
-            return
-        status = os.fstat(fd)
+            return None
+        return fd, os.fstat(fd)
+
+    def _consider(self, path: str, fd: int, status: os.stat_result, *, may_begin: bool) -> None:
         known = self._by_inode.get(status.st_ino)
         if known and self._is_same_file(known, path, fd):
             os.close(fd)
@@ -194,8 +218,10 @@ class Discovery:
                 self._place(known, path)
                 self._catalog.changed(known)
                 self.refresh(known)
-        elif self._selection.wants(path) and not self._own_output.includes(
-            f"{self._live.root}/{path}", status
+        elif (
+            may_begin
+            and self._selection.wants(path)
+            and not self._own_output.includes(f"{self._live.root}/{path}", status)
         ):
             self._begin(path, fd, status)
         else:
