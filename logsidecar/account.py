@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+# What can become of bytes that a sink no longer lacks. Each is a `<share>_bytes` of SinkTotals.
+SINK_SHARES = ("delivered", "filtered", "refused", "dropped", "skipped")
+
 
 @dataclass(slots=True)
 class Totals:

@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support.receiver import Receiver
 from tests.support.sidecar import Sidecars
 
 settings.register_profile(
@@ -25,6 +26,17 @@ def logs(tmp_path):
     directory = tmp_path / "logs"
     directory.mkdir()
     return directory
+
+
+@pytest.fixture
+def receiver():
+    with Receiver() as started:
+        yield started
+
+
+@pytest.fixture
+def sink(tmp_path):
+    return tmp_path / "sink.ndjson"
 
 
 @pytest.fixture

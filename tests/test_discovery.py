@@ -39,11 +39,6 @@ main()
 """
 
 
-@pytest.fixture
-def sink(tmp_path):
-    return tmp_path / "sink.ndjson"
-
-
 def messages(sink):
     return [record["message"] for record in read_ndjson(sink)]
 

@@ -8,16 +8,10 @@ import pytest
 
 from tests.kubernetes.scraping import fetch, scrape
 from tests.support.ports import free_ports
-from tests.support.receiver import HANG, Receiver
+from tests.support.receiver import HANG
 from tests.support.sidecar import cli, read_ndjson, wait_for
 
 needs_leases = pytest.mark.skipif(sys.platform != "linux", reason="only Linux can tell a writer")
-
-
-@pytest.fixture
-def receiver():
-    with Receiver() as started:
-        yield started
 
 
 @pytest.fixture

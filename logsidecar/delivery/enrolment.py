@@ -5,14 +5,13 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from logsidecar.account import SINK_SHARES
 from logsidecar.settings import Settings, SinkSettings
 from logsidecar.streams.model import Cursor
 from logsidecar.streams.store import Store
 from logsidecar.units import format_size
 
 log = logging.getLogger(__name__)
-
-_ACCOUNTED = ("delivered", "filtered", "refused", "dropped", "skipped")
 
 
 def enrol_sinks(store: Store, *, all_is_new: bool) -> None:
@@ -23,7 +22,7 @@ def enrol_sinks(store: Store, *, all_is_new: bool) -> None:
             from_now = _starts_now(store.settings, sink) and not (all_is_new or store.rebuilt)
             _begin(store, sink.name, from_now)
         totals = catalog.sinks[sink.name].totals
-        known = sum(getattr(totals, f"{part}_bytes") for part in _ACCOUNTED)
+        known = sum(getattr(totals, f"{part}_bytes") for part in SINK_SHARES)
         unseen = catalog.totals.written_bytes - known - catalog.lag_bytes(sink.name)
         totals.skipped_bytes += max(unseen, 0)
     for key, document in catalog.meta.items():
@@ -45,7 +44,7 @@ def _begin(store: Store, name: str, from_now: bool) -> None:
 
 
 def _report_removed(name: str, document: Mapping[str, Any], written_bytes: int) -> None:
-    lacked = written_bytes - sum(document["totals"].get(f"{part}_bytes", 0) for part in _ACCOUNTED)
+    lacked = written_bytes - sum(document["totals"].get(f"{part}_bytes", 0) for part in SINK_SHARES)
     if lacked > 0:
         log.warning(
             "sink %s is no longer configured and holds nothing back; it lacks %s",

@@ -21,7 +21,15 @@ from logsidecar.streams.model import Stream
 from logsidecar.streams.store import Store
 from logsidecar.units import NS_PER_S
 
-_COUNTS = ("delivered_bytes", "delivered_records", "filtered_bytes", "filtered_records")
+_COUNTS = (
+    "delivered_bytes",
+    "delivered_records",
+    "filtered_bytes",
+    "filtered_records",
+    "refused_bytes",
+    "refused_records",
+    "dropped_bytes",
+)
 _LINGER_STEP_S = 0.1
 # While rotation is behind, delivery rests this many times as long as it worked, but not so long
 # that a quiet file's line is late.
@@ -112,7 +120,7 @@ class Forwarder:
 
     def _acknowledge(self, draft: Draft) -> None:
         totals, was_in_flight = self._state.totals, self._state.in_flight is not None
-        for name in (*_COUNTS, "refused_bytes", "refused_records", "dropped_bytes"):
+        for name in _COUNTS:
             setattr(totals, name, getattr(totals, name) + getattr(draft.counts, name))
         self._state.in_flight = None
         for stream, cursor in draft.cursors.items():

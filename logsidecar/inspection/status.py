@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import Any
 
-from logsidecar.account import SinkTotals, Totals
+from logsidecar.account import SINK_SHARES, SinkTotals, Totals
 from logsidecar.inspection import CannotInspect
 from logsidecar.inspection.live_log import LiveLog
 from logsidecar.inspection.volume import Volume
@@ -27,7 +27,6 @@ _LAGGING = """SELECT sink.key, id, coalesce(offset, 0), end FROM streams
     JOIN meta AS sink ON sink.key LIKE 'sink:%'
     LEFT JOIN cursors ON stream = id AND 'sink:' || cursors.sink = sink.key
     WHERE coalesce(offset, 0) < end"""
-_SINK_SHARES = ("delivered", "filtered", "refused", "dropped", "skipped")
 
 Document = dict[str, Any]
 
@@ -159,7 +158,7 @@ def _sink(
     lag_bytes = sum(end - offset for _, offset, end in lagging)
     now_ns, error_ns = time.time_ns(), own.pop("last_error_ns")
     times = (_time_at(logs[stream], offset) for stream, offset, _ in lagging if stream in logs)
-    shares = sum(own[f"{share}_bytes"] for share in _SINK_SHARES)
+    shares = sum(own[f"{share}_bytes"] for share in SINK_SHARES)
     return {
         "name": name,
         "url": url,

@@ -126,7 +126,8 @@ class Budget:
 
     def _worth_a_cut(self, *, spare: bool) -> tuple[list[Stream], int]:
         """Largest first, and how much to leave of each: Ray's viewers read the newest in place."""
-        streams = [each for each in self._changeable() if policy.may_cut(self._settings, each)]
+        live = self._store.catalog.live()
+        streams = [each for each in live if policy.may_cut(self._settings, each)]
         share = self._settings.disk_bytes // (2 * len(streams) or 1) or _MOST_SPARED
         spared = min(_MOST_SPARED, share) // (1 if spare else 16)
         least = spared + max(spared // 2, _LEAST_WORTH_A_CUT)

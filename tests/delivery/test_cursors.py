@@ -2,18 +2,11 @@
 
 import time
 
-import pytest
-
 from tests.support.receiver import Receiver
 from tests.support.sidecar import cli, read_ndjson, wait_for
 from tests.support.writers import append, assert_same, lines, segments, text
 
 SESSION = "session_2026-01-02_03-04-05_678901_1/logs"
-
-
-@pytest.fixture
-def sink(tmp_path):
-    return tmp_path / "sink.ndjson"
 
 
 def messages(path):

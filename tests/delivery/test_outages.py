@@ -7,15 +7,9 @@ import time
 import pytest
 
 from tests.support import writers
-from tests.support.receiver import ACCEPT_THEN_RESET, HANG, RESET, Receiver
+from tests.support.receiver import ACCEPT_THEN_RESET, HANG, RESET
 from tests.support.sidecar import LOGSIDECAR, cli, environment, read_ndjson, wait_for
 from tests.support.writers import append, assert_same, lines, segments, text
-
-
-@pytest.fixture
-def receiver():
-    with Receiver() as started:
-        yield started
 
 
 def refused(logs):

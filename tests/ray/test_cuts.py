@@ -20,11 +20,6 @@ def node():
         yield shared
 
 
-@pytest.fixture
-def sink(tmp_path):
-    return tmp_path / "sink.ndjson"
-
-
 def numbers(text):
     assert "\0" not in text
     return [int(number) for number in re.findall(r"line (\d{7}) x{100}(?!x)", text)]

@@ -7,7 +7,6 @@ import subprocess
 import pytest
 
 from tests.support import writers
-from tests.support.receiver import Receiver
 from tests.support.sidecar import cli, read_ndjson, wait_for
 from tests.support.volumes import mounted
 from tests.support.writers import allocated, append, assert_same, lines, segments, text
@@ -25,17 +24,6 @@ def by_file(records):
     for record in records:
         found.setdefault(record["file"], []).append(record["message"])
     return found
-
-
-@pytest.fixture
-def receiver():
-    with Receiver() as started:
-        yield started
-
-
-@pytest.fixture
-def sink(tmp_path):
-    return tmp_path / "sink.ndjson"
 
 
 def test_hundreds_of_open_files_below_their_limit_keep_to_the_budget(sidecars, logs, sink):
