@@ -32,7 +32,7 @@ TICK_S = 0.05
 BRIEF_LINES = 5
 ROTATE_LINES = 30_000
 REPORTS = 12
-MOST_GROWTH = 1.25
+MAX_GROWTH = 1.25
 
 
 class Tally:
@@ -141,7 +141,7 @@ def soak(scratch: Path, seconds: float, lines_per_second: int, seed: int) -> lis
     }
     for key in ("memory MiB", "descriptors"):
         earlier = max(each[key] for each in samples[: -REPORTS // 4])
-        checks[f"{key} kept growing"] = samples[-1][key] <= MOST_GROWTH * earlier
+        checks[f"{key} kept growing"] = samples[-1][key] <= MAX_GROWTH * earlier
     return tally.wrong[:10] + [failure for failure, passed in checks.items() if not passed]
 
 

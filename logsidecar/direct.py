@@ -12,7 +12,7 @@ import sys
 from contextlib import suppress
 
 _ATTRIBUTE = "user.logsidecar.direct"
-# Leaves room, in a file name's 255 bytes, for the host, the pid and the marker's ends.
+# Leaves room, in a file name's 255 bytes, for the host, the pid and the tag file's ends.
 MAX_NAME_BYTES = 150
 # Collecting a replaced stream could close descriptor 1 or 2.
 _replaced_streams: list[object] = []
@@ -68,8 +68,8 @@ def check_name(name: str) -> None:
 
 def is_direct_file(fd: int, path: str) -> bool:
     """Whether `exec` or `redirect` made the file that is open as `fd` and now called `path`."""
-    # The marker first: it is there before the file, and goes only once the attribute is set.
-    if os.path.lexists(_marker(_before_rotation(path))):
+    # The tag file first: it is there before the file, and goes only once the attribute is set.
+    if os.path.lexists(_tag_file(_before_rotation(path))):
         return True
     try:
         return os.getxattr(fd, _ATTRIBUTE) == _attribute_value(fd)
@@ -78,14 +78,14 @@ def is_direct_file(fd: int, path: str) -> bool:
 
 
 def forget_direct_file(path: str) -> None:
-    """Removes the marker, if there is one, of a file that is being removed."""
+    """Removes the tag file, if there is one, of a file that is being removed."""
     original = _before_rotation(path)
     if original == path or not os.path.lexists(original):
         with suppress(OSError):
-            os.unlink(_marker(original))
+            os.unlink(_tag_file(original))
 
 
-def _marker(path: str) -> str:
+def _tag_file(path: str) -> str:
     directory, name = os.path.split(path)
     return os.path.join(directory, f".{name}.direct")
 
@@ -123,13 +123,13 @@ def _open_log(path: str) -> int:
         if not stat.S_ISREG(os.lstat(path).st_mode):
             raise FileExistsError(errno.EEXIST, "Not a regular file", path)
     create = os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW
-    os.close(_open(_marker(path), create))
+    os.close(_open(_tag_file(path), create))
     try:
         fd = _open(path, create | os.O_APPEND)
     except OSError:
         forget_direct_file(path)
         raise
-    with suppress(AttributeError, OSError):  # no attributes here, so the marker stays
+    with suppress(AttributeError, OSError):  # no attributes here, so the tag file stays
         os.setxattr(fd, _ATTRIBUTE, _attribute_value(fd))
         forget_direct_file(path)
     return fd

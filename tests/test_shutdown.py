@@ -25,10 +25,11 @@ def test_it_reads_to_the_end_without_waiting_for_the_writer(sidecars, logs, tmp_
 def test_what_is_written_during_a_cut_is_drained_too(sidecars, logs, tmp_path):
     sink = tmp_path / "sink"
     slow_disk = (
-        "import os, time; from logsidecar.cli import main; from logsidecar.rotation import cuts\n"
-        "punch = cuts.punch\n"
+        "import os, time; from logsidecar.cli import main\n"
+        "from logsidecar.rotation import syscalls\n"
+        "punch = syscalls.punch\n"
         "slowly = lambda: (os.write(2, b'punching'), time.sleep(0.5))\n"
-        "cuts.punch = lambda fd, start, end: (end > 4096 and slowly(), punch(fd, start, end))\n"
+        "syscalls.punch = lambda fd, start, end: (end > 4096 and slowly(), punch(fd, start, end))\n"
         "main()"
     )
     program = (LOGSIDECAR[0], "-c", slow_disk)
@@ -75,7 +76,8 @@ def test_another_interrupt_ends_the_drain(sidecars, logs):
 
 def test_a_stuck_loop_cannot_outlast_the_deadline(sidecars, logs):
     stuck_disk = (
-        "import time; from logsidecar.cli import main; from logsidecar.streams import tracker\n"
+        "import time; from logsidecar.cli import main\n"
+        "from logsidecar.streams.tailing import tracker\n"
         "tracker.Tracker.look_at_everything = lambda self: time.sleep(3600)\nmain()"
     )
     sidecar = sidecars.start(logs, program=(LOGSIDECAR[0], "-c", stuck_disk), drain_timeout="1s")

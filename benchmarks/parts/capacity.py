@@ -20,8 +20,8 @@ _LIMIT = 32 * MIB
 _BOUND = 3 * _LIMIT  # delivery gives way at twice this limit
 _FLOOD_PER_CORE, _LIGHT_PER_CORE = 500 * MIB, 25 * MIB
 _STEP = 1.2
-_MOST_STEPS = 6
-_MOST_LAG_S = 1
+_MAX_STEPS = 6
+_MAX_LAG_S = 1
 
 
 class Trial(NamedTuple):
@@ -76,9 +76,9 @@ def _highest(
     """Steps up from an estimate while the rate holds, or down until it does."""
     best = trial(rate)
     if not holds(best):
-        lower = (trial(rate / _STEP**step) for step in range(1, _MOST_STEPS))
+        lower = (trial(rate / _STEP**step) for step in range(1, _MAX_STEPS))
         return next(filter(holds, lower), None)
-    higher = (trial(rate * _STEP**step) for step in range(1, _MOST_STEPS))
+    higher = (trial(rate * _STEP**step) for step in range(1, _MAX_STEPS))
     return [best, *takewhile(holds, higher)][-1]
 
 
@@ -87,7 +87,7 @@ def _is_bounded(trial: Trial) -> bool:
 
 
 def _is_delivered(trial: Trial) -> bool:
-    return _is_bounded(trial) and trial.lag_s <= _MOST_LAG_S
+    return _is_bounded(trial) and trial.lag_s <= _MAX_LAG_S
 
 
 def measure(bench: Bench) -> Iterator[Table]:

@@ -13,7 +13,7 @@ from benchmarks.table import Table, verdict
 from logsidecar.units import MIB
 
 TOOLS = ("logsidecar", "Fluent Bit", "rsyslog")
-MOST_MIB = 64
+MAX_MIB = 64
 
 
 class Cost(NamedTuple):
@@ -68,7 +68,7 @@ def measure(bench: Bench) -> Iterator[Table]:
             ratio = used["Fluent Bit"].cpu_s / used["logsidecar"].cpu_s
             judged = target and verdict(f"{target}x", ratio >= target)
         rates.add(name, *map(rate.get, TOOLS), ratio, judged)
-        fits = verdict(f"{MOST_MIB}", peak["logsidecar"] <= MOST_MIB)
+        fits = verdict(f"{MAX_MIB}", peak["logsidecar"] <= MAX_MIB)
         memory.add(name, *map(peak.get, TOOLS), fits)
         sent = {tool: each.sent_bytes / job.corpus.lines for tool, each in used.items()}
         traffic.add(name, *map(sent.get, TOOLS))

@@ -15,7 +15,7 @@ from logsidecar.units import MIB
 
 _DESCRIPTORS = 1024
 _SETTLE_S = 8
-_MOST_GAP_S = 0.1  # between two probes
+_MAX_GAP_S = 0.1  # between two probes
 
 
 def _cpu_share(sidecar: Process, seconds: float) -> float:
@@ -45,7 +45,7 @@ def measure(bench: Bench) -> Iterator[Table]:
                 with chance.choice(paths).open("a") as file:
                     written_at[serial] = time.monotonic()
                     file.write(text.python(serial, "INFO"))
-                time.sleep(chance.uniform(0, _MOST_GAP_S))
+                time.sleep(chance.uniform(0, _MAX_GAP_S))
             receiver.wait_for_all(sidecar)
             peak = sidecar.stop().peak_bytes / MIB
     delays = sorted(1000 * (receiver.arrived_at[serial] - at) for serial, at in written_at.items())

@@ -12,7 +12,7 @@ from benchmarks.table import Table, verdict
 from logsidecar.units import MIB
 
 _LINES_PER_FILE = 20
-_MOST_GROWTH = 11  # "about ten"
+_MAX_GROWTH = 11  # "about ten"
 
 
 def _cost(bench: Bench, make: Callable[[Path, int], Corpus], factor: int) -> Cost:
@@ -39,7 +39,7 @@ def measure(bench: Bench) -> Iterator[Table]:
     for name, make in cases.items():
         small, large = (_cost(bench, make, factor) for factor in (1, 10))
         growth = large.cpu_s / small.cpu_s
-        judged = verdict("about 10x", growth <= _MOST_GROWTH)
+        judged = verdict("about 10x", growth <= _MAX_GROWTH)
         memory = small.peak_bytes / MIB, large.peak_bytes / MIB
         table.add(name, (small.cpu_s, large.cpu_s), growth, judged, memory)
     yield table

@@ -32,8 +32,8 @@ def command(directory: str | None, as_json: bool, flags: dict[str, str]) -> None
 
     from logsidecar.inspection.checks.report import run_checks
     from logsidecar.inspection.checks.settings import in_force
-    from logsidecar.inspection.views.check import check_document, check_lines
-    from logsidecar.inspection.views.terminal import FAILURE, terminal
+    from logsidecar.inspection.checks.view import check_document, check_lines
+    from logsidecar.inspection.terminal import FAILURE, terminal
     from logsidecar.records.encoding import dumps
 
     with terminal() as output:

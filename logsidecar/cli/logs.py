@@ -13,7 +13,7 @@ from logsidecar.cli.options import SettingsCommand
 from logsidecar.settings import Settings, load_settings, values
 
 if TYPE_CHECKING:
-    from logsidecar.inspection.query import Query
+    from logsidecar.inspection.logs.query import Query
 
 _EXAMPLES = """\b
 Examples:
@@ -39,7 +39,7 @@ _COUNT = click.IntRange(0, 9999)
 
 
 def _complete_name(ctx: click.Context, _: click.Parameter, incomplete: str) -> list[str]:
-    from logsidecar.inspection.completion import file_names
+    from logsidecar.inspection.logs.completion import file_names
 
     return file_names(ctx.params.get("flags", {}), ctx.params.get("origin"), incomplete)
 
@@ -99,9 +99,9 @@ def command(
     settings = load_settings(os.environ, flags)
     query = _query(settings, patterns, options)
 
-    from logsidecar.inspection.answer import Answer, Form
-    from logsidecar.inspection.places import open_place
-    from logsidecar.inspection.views.terminal import FAILURE, terminal
+    from logsidecar.inspection.logs.answer import Answer, Form
+    from logsidecar.inspection.places.opening import open_place
+    from logsidecar.inspection.terminal import FAILURE, terminal
 
     if origin:
         settings = dataclasses.replace(settings, labels={})  # they describe this pod
@@ -139,11 +139,11 @@ def _refuse_clashes(options: dict[str, Any]) -> None:
 
 
 def _query(settings: Settings, patterns: tuple[str, ...], options: dict[str, Any]) -> "Query":
-    from logsidecar.inspection.moments import parse_moment
-    from logsidecar.inspection.query import Query
+    from logsidecar.inspection.logs.query import Query
+    from logsidecar.inspection.logs.times import parse_time
 
     def moment(text: str) -> int:
-        return parse_moment(text, settings.timezone, datetime.now(UTC))
+        return parse_time(text, settings.timezone, datetime.now(UTC))
 
     def regex(text: str) -> re.Pattern[str]:
         text = values.regex(re.escape(text) if options["fixed_strings"] else text).pattern

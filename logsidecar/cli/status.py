@@ -42,17 +42,19 @@ def command(
         raise click.UsageError("--verify cannot be used with --watch.")
     settings = load_settings(os.environ, flags | ({"DIR": directory} if directory else {}))
 
-    from logsidecar.inspection import status
-    from logsidecar.inspection.places import open_volume
-    from logsidecar.inspection.verify import verify as verified
-    from logsidecar.inspection.views.status import status_lines
-    from logsidecar.inspection.views.terminal import FAILURE, terminal
+    from logsidecar.inspection.places.opening import open_volume
+    from logsidecar.inspection.status import document as status_document
+    from logsidecar.inspection.status.verify import verify as verified
+    from logsidecar.inspection.status.view import status_lines
+    from logsidecar.inspection.terminal import FAILURE, terminal
     from logsidecar.records.encoding import dumps
 
     with terminal() as output, contextlib.closing(open_volume(settings)) as volume:
         volume.within = ""  # the account is of the whole
         while True:
-            document = status.status(volume) | ({"verify": verified(volume)} if verify else {})
+            document = status_document.status(volume) | (
+                {"verify": verified(volume)} if verify else {}
+            )
             if as_json:
                 output.write(dumps(document) + b"\n")
             else:
@@ -61,5 +63,5 @@ def command(
             if not again:
                 break
             time.sleep(_WATCH_S)
-        if not status.adds_up(document) or (verify and document["verify"]["problems"]):
+        if not status_document.adds_up(document) or (verify and document["verify"]["problems"]):
             sys.exit(FAILURE)

@@ -8,14 +8,15 @@ from logsidecar.delivery.draft import Draft, Step
 from logsidecar.delivery.schedule import Schedule
 from logsidecar.delivery.sink import Excerpt, Sink
 from logsidecar.messages import Warnings
-from logsidecar.records.model import CHUNK_BYTES, Context, Decoded, Source, Timing
+from logsidecar.names import StreamName
+from logsidecar.records.model import CHUNK_BYTES, Context, Decoded, Timing
 from logsidecar.records.pipeline import Pipeline
 from logsidecar.streams.model import Chunk, Cursor, Missing, Stream, Unavailable
 from logsidecar.streams.store import Store
 
-_MOST_RECORDS = 8000
-_MOST_STEPS = 2000
-_MOST_TURNS = 4000
+_MAX_RECORDS = 8000
+_MAX_STEPS = 2000
+_MAX_TURNS = 4000
 _UNAVAILABLE_S = 0.02
 _UNREADABLE_S = 1
 _RAW_HALF_LINE_S = 3
@@ -51,12 +52,12 @@ class Batcher:
 
     def fill(self, draft: Draft, but_not_of: frozenset[str] = frozenset()) -> None:
         """Adds up to one batch's worth."""
-        most_bytes = self._sink.batch_bytes
-        room = draft.counts.delivered_bytes + most_bytes - min(CHUNK_BYTES, most_bytes // 2)
-        most_records = draft.record_count + max(_MOST_RECORDS, most_bytes // 128)
-        most_steps, most_filtered = len(draft.steps) + _MOST_STEPS, 4 * most_bytes
+        max_bytes = self._sink.batch_bytes
+        room = draft.counts.delivered_bytes + max_bytes - min(CHUNK_BYTES, max_bytes // 2)
+        max_records = draft.record_count + max(_MAX_RECORDS, max_bytes // 128)
+        max_steps, max_filtered = len(draft.steps) + _MAX_STEPS, 4 * max_bytes
         draft.is_full, passed_over = True, []
-        for _ in range(_MOST_TURNS):
+        for _ in range(_MAX_TURNS):
             if (stream := self.schedule.take()) is None:
                 draft.is_full = False
                 break
@@ -65,9 +66,9 @@ class Batcher:
                 continue
             self._take_turn(draft, stream)
             counts = draft.counts
-            if counts.delivered_bytes > room or counts.filtered_bytes > most_filtered:
+            if counts.delivered_bytes > room or counts.filtered_bytes > max_filtered:
                 break
-            if draft.record_count >= most_records or len(draft.steps) >= most_steps:
+            if draft.record_count >= max_records or len(draft.steps) >= max_steps:
                 break
         for stream in passed_over:
             self.schedule.add(stream)
@@ -156,7 +157,7 @@ class Batcher:
                 within = [mark for mark in marks if mark[0] < decoded.end]
                 head, markers = bytes.fromhex(stream.head), context.get("markers", {})
                 draft.excerpts.append(Excerpt(source, Chunk(start, taken, within), head, markers))
-                if ray.locate(f"{source.root}/{source.file}"):
+                if ray.locate(source.path):
                     decoded.context = {"markers": ray.markers_after(taken, markers)}
         else:
             decoded = self._pipeline.decode(source, start, data, marks, context, timing)
@@ -229,8 +230,8 @@ class Batcher:
     def _cursor(self, draft: Draft, stream: Stream) -> Cursor:
         return draft.cursors.get(stream) or stream.cursor(self._name)
 
-    def _source(self, stream: Stream) -> Source:
-        return Source(stream.id, stream.file, self._root)
+    def _source(self, stream: Stream) -> StreamName:
+        return StreamName(stream.id, stream.file, self._root)
 
 
 def _whole_lines(chunk: Chunk, context: Context, timing: Timing) -> Decoded:

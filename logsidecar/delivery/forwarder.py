@@ -12,7 +12,7 @@ from logsidecar.delivery.draft import Draft
 from logsidecar.delivery.refusals import Refusals
 from logsidecar.delivery.retrying import Backoff
 from logsidecar.delivery.sender import Outcome, Sender
-from logsidecar.delivery.sink import Batch, Hopeless, Outage, Sink
+from logsidecar.delivery.sink import Batch, LastingOutage, Outage, Sink
 from logsidecar.globs import without_backup_number
 from logsidecar.messages import Warnings
 from logsidecar.records.pipeline import Pipeline
@@ -30,7 +30,7 @@ _COUNTS = (
     "refused_records",
     "dropped_bytes",
 )
-_LINGER_STEP_S = 0.1
+_FILLING_STEP_S = 0.1
 # While rotation is behind, delivery rests this many times as long as it worked, but not so long
 # that a quiet file's line is late.
 _YIELD_FACTOR, _LONGEST_YIELD_S = 10, 0.7
@@ -50,12 +50,12 @@ class Forwarder:
         self._sender = Sender(sink, self._backoff)
         self._refusals = Refusals(store.settings, self.name)
         self._warnings = Warnings(__name__)
-        self._lingering_since: float | None = None
+        self._filling_since: float | None = None
         self._draining = False
 
     async def run(self) -> None:
         """Returns once it is drained, or cannot be."""
-        with contextlib.suppress(Hopeless):
+        with contextlib.suppress(LastingOutage):
             await self._forward()
 
     async def _forward(self) -> None:
@@ -63,13 +63,13 @@ class Forwarder:
             await self._deliver(self._batcher.replay(recipe))
         while self._schedule or not self._draining:
             await self._schedule.wait()
-            await self._linger()
+            await self._wait_for_a_batch()
             started = time.monotonic()
             draft = Draft(time.time_ns())
             self._batcher.fill(draft)
             worked_s = time.monotonic() - started
             if not draft.is_full:
-                self._lingering_since = None
+                self._filling_since = None
             if draft.records or draft.excerpts:
                 draft.position = self._sink.position()
             await self._deliver(draft)
@@ -88,16 +88,16 @@ class Forwarder:
         role = ray.role(f"{self._store.settings.dir}/{stream.file}")
         return role is ray.Role.JOB_DRIVER or without_backup_number(stream.file).endswith(".err")
 
-    async def _linger(self) -> None:
-        if not (self._sink.linger_s and self._schedule.ready):
+    async def _wait_for_a_batch(self) -> None:
+        if not (self._sink.batch_wait_s and self._schedule.ready):
             return
-        self._lingering_since = self._lingering_since or time.monotonic()
+        self._filling_since = self._filling_since or time.monotonic()
         while not self._draining:
-            left_s = self._lingering_since + self._sink.linger_s - time.monotonic()
+            left_s = self._filling_since + self._sink.batch_wait_s - time.monotonic()
             ready = sum(each.end - each.cursor(self.name).offset for each in self._schedule.ready)
             if left_s <= 0 or ready >= self._sink.batch_bytes:
                 return
-            await asyncio.sleep(min(left_s, _LINGER_STEP_S))
+            await asyncio.sleep(min(left_s, _FILLING_STEP_S))
 
     async def _deliver(self, draft: Draft) -> None:
         def extend(but_not_of: frozenset[str]) -> Batch:

@@ -19,7 +19,7 @@ class Refusals:
     def __init__(self, settings: Settings, sink: str) -> None:
         self.path = settings.state_dir / REFUSED / f"{sink}.ndjson"
         may_drop = settings.when_full == "drop-oldest"
-        self._most_bytes = settings.disk_bytes // _SHARE_OF_BUDGET if may_drop else 0
+        self._max_bytes = settings.disk_bytes // _SHARE_OF_BUDGET if may_drop else 0
         self._warnings = Warnings(__name__)
 
     def set_aside(self, rows: Sequence[dict[str, Any]]) -> None:
@@ -40,7 +40,7 @@ class Refusals:
     def _make_room(self) -> None:
         older = self.path.with_suffix(".ndjson.1")
         with contextlib.suppress(FileNotFoundError):
-            if 0 < self._most_bytes < self.path.stat().st_size:
+            if 0 < self._max_bytes < self.path.stat().st_size:
                 if older.exists():
                     size = format_size(older.stat().st_size)
                     message = f"dropped {size} of refused records, as WHEN_FULL is drop-oldest"

@@ -8,7 +8,7 @@ import time
 from collections.abc import Iterator
 
 from logsidecar.account import SinkTotals
-from logsidecar.delivery.sink import Hopeless, Outage
+from logsidecar.delivery.sink import LastingOutage, Outage
 from logsidecar.messages import Warnings, one_line
 
 log = logging.getLogger(__name__)
@@ -18,7 +18,7 @@ _LONGEST_PAUSE_S = 10
 _LONGEST_PAUSE_DRAINING_S = 1
 _LONGEST_RETRY_AFTER_S = 600
 _STALLED_AFTER_S = 10
-_MOST_REASON_CHARACTERS = 500
+_MAX_REASON_CHARACTERS = 500
 
 
 class Backoff:
@@ -55,12 +55,12 @@ class Backoff:
         """Returns when it is time to try again. In a drain, raises an outage that is hopeless."""
         totals = self._totals
         totals.failures, totals.failing = totals.failures + 1, True
-        totals.last_error = one_line(str(outage))[:_MOST_REASON_CHARACTERS]
+        totals.last_error = one_line(str(outage))[:_MAX_REASON_CHARACTERS]
         totals.last_error_ns = time.time_ns()
         self._warnings.warn(
             "failing", f"sink {self._name} is failing: {totals.last_error}; it is tried again"
         )
-        if isinstance(outage, Hopeless) and self._draining.is_set():
+        if isinstance(outage, LastingOutage) and self._draining.is_set():
             raise outage
         not_before = time.monotonic() + min(outage.retry_after_s or 0, _LONGEST_RETRY_AFTER_S)
         await self.pause()

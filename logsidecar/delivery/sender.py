@@ -15,9 +15,9 @@ from logsidecar.delivery.sink import Batch, Outage, Receipt, Rejected, Sink, Too
 # A later record of the same file that gets through just as an outage ends overtakes the refused
 # ones. So it is tried only rarely while the back end also refuses an empty request.
 _PAUSES_PER_TRY = 7
-_MOST_TRIED_AT_ONCE = 512
-_MOST_DOUBTFUL = 16
-_MOST_RECORDS = 30_000
+_MAX_TRIED_AT_ONCE = 512
+_MAX_DOUBTFUL = 16
+_MAX_RECORDS = 30_000
 
 # Gives the batch with newer records after it, though none of these streams.
 Extend = Callable[[frozenset[str]], Batch]
@@ -36,7 +36,7 @@ class Sender:
         self.sink = sink
         self.backoff = backoff
         self.accepted_sends = 0
-        self.most_records = _MOST_RECORDS  # that fit the back end's size limit, as far as known
+        self.max_records = _MAX_RECORDS  # that fit the back end's size limit, as far as known
 
     async def deliver(self, batch: Batch, extend: Extend, note: dict[str, Any]) -> Outcome:
         """`note` is saved with the batch, and says how many of its first records are through."""
@@ -93,7 +93,7 @@ class _Search:
         while self._pending or self._doubtful:
             if self._pending and len(self._doubtful) < self._patience:
                 await self._offer(self._pending.popleft())
-            elif self._is_choosy and len(self._doubtful) < _MOST_DOUBTFUL:
+            elif self._is_choosy and len(self._doubtful) < _MAX_DOUBTFUL:
                 await self._sender.backoff.pause()
                 await self._settle_doubts()
             else:
@@ -102,13 +102,13 @@ class _Search:
 
     async def _offer(self, part: range) -> None:
         sender = self._sender
-        if len(part) > sender.most_records:
-            self._pending.extendleft((part[sender.most_records :], part[: sender.most_records]))
+        if len(part) > sender.max_records:
+            self._pending.extendleft((part[sender.max_records :], part[: sender.max_records]))
             return
         rejection = await self._send(part)
         if rejection is None:
-            if len(part) == sender.most_records:
-                sender.most_records = min(len(part) + len(part) // 16 + 1, _MOST_RECORDS)
+            if len(part) == sender.max_records:
+                sender.max_records = min(len(part) + len(part) // 16 + 1, _MAX_RECORDS)
             await self._accepted()
         elif len(part) == 1:
             self._doubtful[part.start] = str(rejection)
@@ -116,11 +116,11 @@ class _Search:
             half = len(part) // 2
             self._pending.extendleft((part[half:], part[:half]))
             if isinstance(rejection, TooLarge):
-                sender.most_records = max(len(part) - half, _MOST_DOUBTFUL)
+                sender.max_records = max(len(part) - half, _MAX_DOUBTFUL)
 
     async def _accepted(self) -> None:
         self._is_choosy = self._rejected
-        self._patience = _MOST_DOUBTFUL if self._is_choosy else 1
+        self._patience = _MAX_DOUBTFUL if self._is_choosy else 1
         await self._settle_doubts()
         # A refusal is set aside only with the whole batch, so it has to be found again.
         if self._pending and not (self._outcome.refused or self._outcome.unnamed_refusals):
@@ -162,7 +162,7 @@ class _Search:
             if not self._pending:
                 self._take_more(frozenset())
             more = len(self._doubtful) * (8 if seems_up else 1)
-            self._patience = len(self._doubtful) + min(more, _MOST_TRIED_AT_ONCE)
+            self._patience = len(self._doubtful) + min(more, _MAX_TRIED_AT_ONCE)
 
     async def _another_file_gets_through(self) -> bool:
         """Order holds only within a file, so this neighbour can overtake nothing."""
@@ -204,7 +204,7 @@ class _Search:
 
     def _take_more(self, but_not_of: frozenset[str]) -> None:
         known = len(self._outcome.batch)
-        if known < _MOST_RECORDS * (2 if but_not_of else 1):
+        if known < _MAX_RECORDS * (2 if but_not_of else 1):
             self._outcome.batch = self._extend(but_not_of)
             self._pending.extend(filter(None, [range(known, len(self._outcome.batch))]))
 

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from logsidecar.records.model import Records, Source
+from logsidecar.names import StreamName
+from logsidecar.records.model import Records
 from logsidecar.streams.model import Chunk
 from logsidecar.units import MIB
 
@@ -19,7 +20,7 @@ class Outage(Exception):
         self.retry_after_s = retry_after_s
 
 
-class Hopeless(Outage):
+class LastingOutage(Outage):
     """An outage that will not end within a drain, so the exit does not wait for it."""
 
 
@@ -35,7 +36,7 @@ class TooLarge(Rejected):
 class Excerpt:
     """Original bytes of a stream, for a raw sink. It ends at a line's end where it can."""
 
-    source: Source
+    stream: StreamName
     chunk: Chunk
     head: bytes  # the stream's first bytes, which tell its encoding
     markers: Mapping[str, str]  # in force at the chunk's start
@@ -79,7 +80,7 @@ class Sink(ABC):
     """
 
     batch_bytes: int = MIB  # of the stream, before encoding
-    linger_s: float = 0  # how long to wait for a batch to fill
+    batch_wait_s: float = 0  # how long to wait for a batch to fill
     raw: bool = False  # takes excerpts, not records
     output_path: Path | None = None  # a local file it writes, which must never be tailed
 

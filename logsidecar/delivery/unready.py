@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from logsidecar.delivery.sink import Batch, Hopeless, Receipt, Sink
+from logsidecar.delivery.sink import Batch, LastingOutage, Receipt, Sink
 from logsidecar.delivery.sinks import create_sink
 from logsidecar.settings import Settings, SettingsError, SinkSettings
 
@@ -19,9 +19,9 @@ class UnreadySink(Sink):
         try:
             self._real = self._real or create_sink(*self._settings)
         except SettingsError as error:
-            raise Hopeless(f"it cannot be set up: {error}") from None
+            raise LastingOutage(f"it cannot be set up: {error}") from None
         if self._real.raw:
-            raise Hopeless("it can be set up now; restart the sidecar")
+            raise LastingOutage("it can be set up now; restart the sidecar")
         return self._real
 
     async def send(self, batch: Batch) -> Receipt:

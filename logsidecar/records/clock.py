@@ -15,7 +15,7 @@ SECOND = r"[0-5]\d"
 ZONE = r"Z|[+-]\d\d(?::?\d\d)?| [+-]\d\d:?\d\d\b| UTC\b| GMT\b"
 # As Python's logging and Ray's C++ write it: in milliseconds, without a zone.
 USUAL_STAMP = rf"[12]\d\d\d-\d\d-\d\d \d\d:\d\d:{SECOND},\d\d\d"
-_MOST_MINUTES = 10
+_MAX_MINUTES = 10
 
 # Gives one row for each value, laid out as `Clock.stamps` takes them.
 _ISO = re.compile(
@@ -126,7 +126,7 @@ class Clock:
     def usual_stamps(self, stamps: list[str]) -> list[str] | None:
         """Converts a whole column of USUAL_STAMP in a few passes, if it spans few minutes."""
         text = "\n".join(["", *stamps]).replace(",", ".")
-        for _ in range(_MOST_MINUTES):
+        for _ in range(_MAX_MINUTES):
             if (at := text.find("\n")) < 0:
                 return (text + "000Z").split("\0")[1:]
             minute = text[at + 1 : at + 17]

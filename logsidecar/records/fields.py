@@ -1,13 +1,12 @@
 """What a file's name says about all of its records."""
 
-import os
 import re
 from functools import lru_cache
 from typing import Any
 
 from logsidecar import ray
 from logsidecar.globs import without_backup_number
-from logsidecar.records.model import Source
+from logsidecar.names import StreamName, readable_name
 
 _IOSTREAMS = {"out": "stdout", "err": "stderr"}
 # NAME and host may both hold dashes, so they can be told apart only when neither does.
@@ -17,16 +16,16 @@ _DIRECT_FILE = re.compile(
 )
 
 
-def source_fields(source: Source) -> dict[str, Any]:
-    return dict(_source_fields(source))
+def stream_fields(stream: StreamName) -> dict[str, Any]:
+    return dict(_stream_fields(stream))
 
 
 @lru_cache(maxsize=512)
-def _source_fields(source: Source) -> dict[str, Any]:
-    file = readable_name(source.file)
+def _stream_fields(stream: StreamName) -> dict[str, Any]:
+    file = readable_name(stream.file)
     name = without_backup_number(file).rpartition("/")[2]
-    fields: dict[str, Any] = {"file": file, "stream": source.stream}
-    fields |= ray.name_fields(f"{readable_name(source.root)}/{file}") or _direct_file_fields(name)
+    fields: dict[str, Any] = {"file": file, "stream": stream.id}
+    fields |= ray.name_fields(f"{readable_name(stream.root)}/{file}") or _direct_file_fields(name)
     if iostream := _IOSTREAMS.get(name.rpartition(".")[2]):
         fields["iostream"] = iostream
     return fields
@@ -38,8 +37,3 @@ def _direct_file_fields(name: str) -> dict[str, Any]:
         return {}
     known = {key: value for key, value in match.groupdict().items() if value}
     return known | {"pid": int(match["pid"])}
-
-
-def readable_name(name: str) -> str:
-    """Writes a byte that is not UTF-8 as `\\xe9`, so that different names stay different."""
-    return os.fsencode(name).decode(errors="backslashreplace")

@@ -17,12 +17,6 @@ MAX_RECORD_BYTES = 64 * KIB
 Context = Mapping[str, Any]
 
 
-class Source(NamedTuple):
-    stream: str
-    file: str  # relative to `root`; may hold surrogate escapes
-    root: str
-
-
 class Timing(NamedTuple):
     """All that decoding knows of clocks, so that a replay gives the same records."""
 

@@ -6,14 +6,15 @@ from functools import lru_cache, partial
 from typing import Any
 
 from logsidecar import ray
+from logsidecar.names import StreamName
 from logsidecar.records import filters, parsing, utf16
 from logsidecar.records.assembly import assemble
 from logsidecar.records.clock import Clock, time_text
-from logsidecar.records.fields import source_fields
+from logsidecar.records.fields import stream_fields
 from logsidecar.records.grouping import Grouped, Grouper
 from logsidecar.records.lines import Lines, split_lines
 from logsidecar.records.markers import Change, take_markers
-from logsidecar.records.model import CHUNK_BYTES, Context, Decoded, Records, Source, Timing
+from logsidecar.records.model import CHUNK_BYTES, Context, Decoded, Records, Timing
 from logsidecar.records.redaction import redactor
 from logsidecar.records.traces import FirstLines, Traces
 from logsidecar.settings.model import Settings
@@ -34,11 +35,11 @@ class Pipeline:
             custom = None if isinstance(settings.parse, str) else settings.parse
             self._grammar = Traces(partial(parsing.announces, custom=custom))
 
-    def wants(self, source: Source) -> bool:
+    def wants(self, stream: StreamName) -> bool:
         include, exclude = self._options.get("INCLUDE"), self._options.get("EXCLUDE")
-        if exclude and exclude.match(source.file):
+        if exclude and exclude.match(stream.file):
             return False
-        return not include or bool(include.match(source.file))
+        return not include or bool(include.match(stream.file))
 
     def context_at(self, head: bytes, markers: Mapping[str, str]) -> Context:
         """For starting in mid-stream, given the stream's first bytes and the markers in force."""
@@ -46,7 +47,7 @@ class Pipeline:
 
     def decode(
         self,
-        source: Source,
+        stream: StreamName,
         offset: int,
         data: bytes,
         marks: Sequence[tuple[int, int]],
@@ -56,24 +57,24 @@ class Pipeline:
         """A pure function of its arguments, so that a replay gives the same records."""
         if len(data) > CHUNK_BYTES:
             data, timing = data[:CHUNK_BYTES], _with_more_to_come(timing)
-        decoded = self._decode(source, offset, data, marks, context, timing)
+        decoded = self._decode(stream, offset, data, marks, context, timing)
         if decoded.end == offset and len(data) == CHUNK_BYTES:
             # No more bytes will be offered until some are taken.
-            return self._decode(source, offset, data, marks, context, timing, hold=False)
+            return self._decode(stream, offset, data, marks, context, timing, hold=False)
         return decoded
 
     def notice(
-        self, source: Source, offset: int, time_ns: int, message: str, **fields: Any
+        self, stream: StreamName, offset: int, time_ns: int, message: str, **fields: Any
     ) -> Records:
         """A record of logsidecar's own, in the stream that it is about."""
         extras = {0: {"notice": True, "fields": fields}}
         message = message.encode(errors="backslashreplace").decode()
-        common = self._common(source, {})
+        common = self._common(stream, {})
         return Records(common, [offset], [message], [time_text(time_ns)], ["warning"], extras)
 
     def _decode(
         self,
-        source: Source,
+        stream: StreamName,
         offset: int,
         data: bytes,
         marks: Sequence[tuple[int, int]],
@@ -89,8 +90,8 @@ class Pipeline:
             lines = _split(data, offset, after, timing._replace(final=True))
         if lines.full:
             timing = _with_more_to_come(timing)
-        markers = context.get("markers", {}) if _has_markers(source) else {}
-        changes = take_markers(lines, markers) if _has_markers(source) else []
+        markers = context.get("markers", {}) if _has_markers(stream) else {}
+        changes = take_markers(lines, markers) if _has_markers(stream) else []
 
         grouped = Grouped(len(lines.texts))
         if self._grammar:
@@ -120,7 +121,7 @@ class Pipeline:
         after["filters"] = None
         if self._filters:
             records, after["filters"] = self._filter(records, context, timing, decoded)
-        decoded.records = self._runs(source, records, changes)
+        decoded.records = self._runs(stream, records, changes)
         decoded.context = _without_empty(after)
         return decoded
 
@@ -135,7 +136,7 @@ class Pipeline:
         decoded.filtered_bytes = filtered.left_out_bytes
         return filtered.records, filtered.state
 
-    def _runs(self, source: Source, records: Records, changes: list[Change]) -> list[Records]:
+    def _runs(self, stream: StreamName, records: Records, changes: list[Change]) -> list[Records]:
         """Divides the records where the markers change."""
         stops = [
             *(bisect_right(records.offsets, offset) for offset, _ in changes[1:]),
@@ -145,16 +146,16 @@ class Pipeline:
         for (_, markers), stop in zip(changes, stops, strict=True):
             if stop > start:
                 run = records if stop - start == len(records) else records.slice(start, stop)
-                run.common = self._common(source, markers)
+                run.common = self._common(stream, markers)
                 runs.append(run)
                 start = stop
         return runs
 
-    def _common(self, source: Source, markers: Mapping[str, str]) -> dict[str, Any]:
+    def _common(self, stream: StreamName, markers: Mapping[str, str]) -> dict[str, Any]:
         marked = ray.marker_fields(markers)
         if self._redactor:
             marked = self._redactor.value(marked)
-        return {**(self._settings.labels or {}), **source_fields(source), **marked}
+        return {**(self._settings.labels or {}), **stream_fields(stream), **marked}
 
 
 def _split(data: bytes, offset: int, context: Context, timing: Timing) -> Lines:
@@ -165,8 +166,8 @@ def _split(data: bytes, offset: int, context: Context, timing: Timing) -> Lines:
 
 
 @lru_cache(maxsize=512)
-def _has_markers(source: Source) -> bool:
-    return ray.has_control_lines(f"{source.root}/{source.file}")
+def _has_markers(stream: StreamName) -> bool:
+    return ray.has_control_lines(stream.path)
 
 
 def _with_more_to_come(timing: Timing) -> Timing:

@@ -16,11 +16,11 @@ from logsidecar.units import KIB, MIB, format_size
 # Writers do not wait, so freeing starts short of the budget, and goes on far enough to last.
 _ACT_ABOVE = 0.9
 _FREE_DOWN_TO = 0.8
-_MOST_SPARED = 8 * MIB
-_LEAST_WORTH_A_CUT = 12 * KIB
+_MAX_SPARED = 8 * MIB
+_MIN_WORTH_A_CUT = 12 * KIB
 # Looking for finished files opens each idle one.
 _FRUITLESS_PAUSE_S = 2
-_LEAST_PAUSE_S, _PAUSE_PER_FILE_S = 0.25, 0.0003
+_MIN_PAUSE_S, _PAUSE_PER_FILE_S = 0.25, 0.0003
 
 # Cuts a stream early, leaving so many bytes. False if it failed.
 CutEarly = Callable[[Stream, int], Awaitable[bool]]
@@ -85,11 +85,11 @@ class Budget:
         pressed = self._is_pressed()
         if pressed:
             await self._relieve()
-        most_files = self._settings.max_files
-        if 0 < most_files < len(self._store.catalog.streams):
-            surplus = len(self._store.catalog.live()) - most_files
+        max_files = self._settings.max_files
+        if 0 < max_files < len(self._store.catalog.streams):
+            surplus = len(self._store.catalog.live()) - max_files
             if surplus > 0:
-                await self._remove_finished(count=surplus + most_files // 10)
+                await self._remove_finished(count=surplus + max_files // 10)
         self._store.reserve.refill()
         self.is_gaining = before != (totals.archived_bytes, totals.removed_files)
         return pressed
@@ -128,9 +128,9 @@ class Budget:
         """Largest first, and how much to leave of each: Ray's viewers read the newest in place."""
         live = self._store.catalog.live()
         streams = [each for each in live if policy.may_cut(self._settings, each)]
-        share = self._settings.disk_bytes // (2 * len(streams) or 1) or _MOST_SPARED
-        spared = min(_MOST_SPARED, share) // (1 if spare else 16)
-        least = spared + max(spared // 2, _LEAST_WORTH_A_CUT)
+        share = self._settings.disk_bytes // (2 * len(streams) or 1) or _MAX_SPARED
+        spared = min(_MAX_SPARED, share) // (1 if spare else 16)
+        least = spared + max(spared // 2, _MIN_WORTH_A_CUT)
         large = [s for s in streams if s.uncut_bytes >= least and s not in self._uncuttable]
         return sorted(large, key=lambda each: -each.uncut_bytes), spared
 
@@ -142,7 +142,7 @@ class Budget:
         for stream in streams:
             if wanted <= 0 or self._stopping():
                 break
-            self.is_cutting = wanted > max(budget // 4, _MOST_SPARED)
+            self.is_cutting = wanted > max(budget // 4, _MAX_SPARED)
             freed, compressed = stream.freed, totals.compressed_bytes
             await self._cut_early(stream, spared)
             wanted -= stream.freed - freed - (totals.compressed_bytes - compressed)
@@ -165,7 +165,7 @@ class Budget:
     @property
     def pause_s(self) -> float:
         """Between measurements under pressure, each of which looks at every file."""
-        return max(_LEAST_PAUSE_S, len(self._store.catalog.streams) * _PAUSE_PER_FILE_S)
+        return max(_MIN_PAUSE_S, len(self._store.catalog.streams) * _PAUSE_PER_FILE_S)
 
     async def _remove_finished(self, *, size: int = 0, count: int = 0) -> None:
         if time.monotonic() < self._none_finished_until:

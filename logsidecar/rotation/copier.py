@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from logsidecar import ray
 from logsidecar.rotation import policy
-from logsidecar.streams import content, files, recovery
+from logsidecar.streams import files
 from logsidecar.streams.archive import segment_name
 from logsidecar.streams.model import Chunk, Fingerprint, Stream, Unavailable
-from logsidecar.streams.segment_format import PieceHeader, SegmentBuilder
+from logsidecar.streams.segments import PieceHeader, SegmentBuilder
+from logsidecar.streams.state import recovery
 from logsidecar.streams.store import Store
+from logsidecar.streams.tailing import content
 
 # Keeps a shared segment's header, which is read whole, small.
 MAX_PIECES = 1000

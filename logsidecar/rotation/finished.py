@@ -6,13 +6,13 @@ import os
 from collections.abc import Iterator, Sequence
 
 from logsidecar.direct import forget_direct_file
-from logsidecar.rotation import cuts, policy
+from logsidecar.rotation import policy, syscalls
 from logsidecar.rotation.copier import Copier
-from logsidecar.rotation.volumes import Volumes
+from logsidecar.rotation.filesystems import Filesystems
 from logsidecar.streams import files
 from logsidecar.streams.model import Stream
-from logsidecar.streams.selection import ASIDE_SUFFIX
 from logsidecar.streams.store import Store
+from logsidecar.streams.tailing.selection import ASIDE_SUFFIX
 
 # For a writer that had looked the old name up, but not yet opened it.
 _AFTER_RENAME_S = 0.1
@@ -22,10 +22,10 @@ _DELETED = "the file was deleted by someone else"
 
 
 class FinishedFiles:
-    def __init__(self, store: Store, copier: Copier, volumes: Volumes) -> None:
+    def __init__(self, store: Store, copier: Copier, filesystems: Filesystems) -> None:
         self._store = store
         self._copier = copier
-        self._volumes = volumes
+        self._filesystems = filesystems
 
     def is_removable(self, stream: Stream) -> bool:
         settings = self._store.settings
@@ -46,7 +46,7 @@ class FinishedFiles:
             fd = self._store.live.descriptor(stream)
         except OSError:
             return None
-        return cuts.has_writer(fd) if self._volumes.of(stream).lease else None
+        return syscalls.has_writer(fd) if self._filesystems.of(stream).lease else None
 
     async def remove(self, streams: Sequence[Stream]) -> int:
         """Returns how many were removed. OSError if the archive cannot be written."""

@@ -5,7 +5,7 @@ import time
 from typing import Literal
 
 from logsidecar import ray
-from logsidecar.rotation.cuts import Abilities
+from logsidecar.rotation.syscalls import Abilities
 from logsidecar.settings import Settings
 from logsidecar.streams.model import Stream
 from logsidecar.units import MIB, NS_PER_S

@@ -6,9 +6,9 @@ from collections import defaultdict, deque
 
 from logsidecar.globs import without_backup_number
 from logsidecar.messages import Warnings
-from logsidecar.streams.database import DAMAGED
 from logsidecar.streams.files import allocated
 from logsidecar.streams.model import Segment
+from logsidecar.streams.state.database import DAMAGED
 from logsidecar.streams.store import Store
 from logsidecar.units import NS_PER_S, format_size
 

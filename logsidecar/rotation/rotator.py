@@ -11,9 +11,9 @@ from logsidecar.messages import Warnings
 from logsidecar.rotation import policy
 from logsidecar.rotation.budget import Budget
 from logsidecar.rotation.copier import Copier
-from logsidecar.rotation.cutter import Cutter
+from logsidecar.rotation.cuts import Cutter
+from logsidecar.rotation.filesystems import Filesystems
 from logsidecar.rotation.finished import FinishedFiles
-from logsidecar.rotation.volumes import Volumes
 from logsidecar.streams import files
 from logsidecar.streams.model import Stream, Unavailable
 from logsidecar.streams.store import Store
@@ -26,7 +26,7 @@ _RETRY_S = 2
 _REFUSED_RETRY_S = 10
 _BUDGET_CHECKS_PER_FILL = 64
 # Small limits are overrun in the time that any cut takes; that is not falling behind.
-_LEAST_OVERRUN = 16 * MIB
+_MIN_OVERRUN = 16 * MIB
 _WARN_BEHIND_AFTER_S = 5
 
 
@@ -34,10 +34,10 @@ class Rotator:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._settings = settings = store.settings
-        self.volumes = Volumes(settings)
+        self.filesystems = Filesystems(settings)
         self._copier = Copier(store)
-        self._cutter = Cutter(store, self._copier, self.volumes, lambda: self._stopping)
-        self.finished = FinishedFiles(store, self._copier, self.volumes)
+        self._cutter = Cutter(store, self._copier, self.filesystems, lambda: self._stopping)
+        self.finished = FinishedFiles(store, self._copier, self.filesystems)
         self.uncuttable: set[Stream] = set()
         self.budget = Budget(
             store, self.finished, self._cut, self.uncuttable, lambda: self._stopping
@@ -51,7 +51,7 @@ class Rotator:
         self._ending = self._stopping = self._pressed = False
         self._budget_checked_at = self._overrun_noted_at = 0.0
         self._caught_up_at = time.monotonic()
-        self._most_overrun = max(settings.disk_bytes // 8 or sys.maxsize, _LEAST_OVERRUN)
+        self._max_overrun = max(settings.disk_bytes // 8 or sys.maxsize, _MIN_OVERRUN)
         self._budget_checked_bytes = -1
         self._budget_step = (settings.disk_bytes or 1024 * MIB) // _BUDGET_CHECKS_PER_FILL
         store.catalog.listeners.append(self._on_change)
@@ -146,7 +146,7 @@ class Rotator:
             for stream in self._large - self.uncuttable
             if policy.may_cut(settings, stream)
         )
-        behind = overrun > min(settings.rotate_bytes + _LEAST_OVERRUN, self._most_overrun)
+        behind = overrun > min(settings.rotate_bytes + _MIN_OVERRUN, self._max_overrun)
         self._store.rotation_behind = behind or self.budget.is_cutting
         if not behind:
             self._caught_up_at = now

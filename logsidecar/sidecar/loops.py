@@ -15,9 +15,9 @@ from logsidecar.delivery.sink import Sink
 from logsidecar.delivery.unready import UnreadySink
 from logsidecar.rotation.rotator import Rotator
 from logsidecar.sidecar.progress import ShowProgress
-from logsidecar.streams.lock import HEARTBEAT_S
+from logsidecar.streams.state.lock import HEARTBEAT_S
 from logsidecar.streams.store import Store
-from logsidecar.streams.tracker import Tracker
+from logsidecar.streams.tailing.tracker import Tracker
 from logsidecar.units import format_size
 
 log = logging.getLogger(__name__)
@@ -56,7 +56,7 @@ class Loops:
         if settings.rotate_bytes:
             rotation = (
                 f"rotating at {format_size(settings.rotate_bytes)} by "
-                f"{self.rotator.volumes.describe()}; {settings.compression} archive in "
+                f"{self.rotator.filesystems.describe()}; {settings.compression} archive in "
                 f"{settings.state_dir}, {budget} budget"
             )
         files = f"{count} file{'' if count == 1 else 's'}"

@@ -23,8 +23,8 @@ from logsidecar.sidecar.loops import Loops
 from logsidecar.sidecar.progress import progress_bar
 from logsidecar.sidecar.signals import Shutdown
 from logsidecar.streams.files import LIBC
-from logsidecar.streams.lock import AlreadyRunning
-from logsidecar.streams.segment_format import NewerFormat
+from logsidecar.streams.segments import NewerFormat
+from logsidecar.streams.state.lock import AlreadyRunning
 from logsidecar.streams.store import StateLost, Store
 
 log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT)
 # `timeout` and some shells deliver one interrupt twice.
 _SAME_INTERRUPT_S = 0.3
 _EXIT_TAKES_S = 0.15
-_MOST_FOR_CLOSING_S = 1
+_MAX_FOR_CLOSING_S = 1
 
 
 class Shutdown:
@@ -50,9 +50,9 @@ class Shutdown:
         linger_s = self._linger_s if linger and not self.asked.is_set() else 0
         drain_s = self._drain_s if drain_s is None else drain_s
         self.linger_until = time.monotonic() + linger_s
-        closing_s = min(drain_s / 4, _MOST_FOR_CLOSING_S)
+        closing_s = min(drain_s / 4, _MAX_FOR_CLOSING_S)
         self.drain_until = min(self.drain_until, self.linger_until + drain_s - closing_s)
-        hard_s = max(drain_s - min(_EXIT_TAKES_S, closing_s / 2), 0) or _MOST_FOR_CLOSING_S
+        hard_s = max(drain_s - min(_EXIT_TAKES_S, closing_s / 2), 0) or _MAX_FOR_CLOSING_S
         timer = threading.Timer(linger_s + hard_s, self._out_of_time)
         timer.daemon = True
         timer.start()

@@ -11,10 +11,8 @@ from typing import IO, TypeVar
 from urllib.parse import quote
 
 from logsidecar.streams import files
-from logsidecar.streams.catalog import Catalog, marks_within
-from logsidecar.streams.database import DAMAGED
 from logsidecar.streams.model import Chunk, Piece, Segment, Stream, Unavailable, new_id
-from logsidecar.streams.segment_format import (
+from logsidecar.streams.segments import (
     FRAME_BYTES,
     SUFFIXES,
     DamagedSegment,
@@ -23,6 +21,8 @@ from logsidecar.streams.segment_format import (
     read_frame,
     read_header,
 )
+from logsidecar.streams.state.catalog import Catalog, marks_within
+from logsidecar.streams.state.database import DAMAGED
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from logsidecar import ray
 from logsidecar.streams import files
 from logsidecar.streams.archive import Archive
-from logsidecar.streams.live import LiveFiles
 from logsidecar.streams.model import Chunk, Mark, Missing, Piece, Stream, Unavailable
+from logsidecar.streams.tailing.live import LiveFiles
 from logsidecar.units import MIB
 
 

@@ -11,14 +11,15 @@ from pathlib import Path
 from logsidecar.account import DiskUse
 from logsidecar.messages import Warnings
 from logsidecar.settings import Settings
-from logsidecar.streams import database, files, lock, recovery
+from logsidecar.streams import files
 from logsidecar.streams.archive import ARCHIVE, Archive
-from logsidecar.streams.catalog import Catalog
-from logsidecar.streams.discovery import Discovery
-from logsidecar.streams.live import LiveFiles
 from logsidecar.streams.reader import StreamReader
-from logsidecar.streams.reserve import Reserve
-from logsidecar.streams.selection import OwnOutput, Selection
+from logsidecar.streams.state import database, lock, recovery
+from logsidecar.streams.state.catalog import Catalog
+from logsidecar.streams.state.reserve import Reserve
+from logsidecar.streams.tailing.discovery import Discovery
+from logsidecar.streams.tailing.live import LiveFiles
+from logsidecar.streams.tailing.selection import OwnOutput, Selection
 from logsidecar.units import KIB, MIB
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ from collections import Counter
 
 import pytest
 
-from logsidecar.rotation.cuts import probe
+from logsidecar.rotation.syscalls import probe
 from tests.faults.site import SMALL, THOROUGH, Site
 from tests.support.writers import segments, unpack, unpunched
 

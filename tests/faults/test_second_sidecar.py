@@ -2,7 +2,7 @@
 
 import os
 
-from logsidecar.streams.lock import running_owner
+from logsidecar.streams.state.lock import running_owner
 from tests.support.sidecar import wait_for
 from tests.support.writers import segments, text
 

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from logsidecar.streams.segment_format import PieceHeader, SegmentBuilder
+from logsidecar.streams.segments import PieceHeader, SegmentBuilder
 from tests.inspection.support import (
     SESSION,
     append,

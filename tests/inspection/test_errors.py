@@ -1,6 +1,6 @@
 import json
 
-from logsidecar.inspection.errors import MAX_DISTINCT
+from logsidecar.inspection.logs.errors import MAX_DISTINCT
 from tests.inspection.support import on_a_terminal, output, ray_logs, stamped, worker
 from tests.support.sidecar import cli
 

@@ -11,17 +11,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from logsidecar.inspection.gaps import Gaps
-from logsidecar.inspection.log import Segments
-from logsidecar.inspection.moments import parse_moment
-from logsidecar.inspection.needles import Needles
-from logsidecar.inspection.query import Query
-from logsidecar.inspection.scan import Scanner
-from logsidecar.inspection.search import search
-from logsidecar.inspection.volume import Volume
+from logsidecar.inspection.logs.gaps import Gaps
+from logsidecar.inspection.logs.prefilter import Prefilter
+from logsidecar.inspection.logs.query import Query
+from logsidecar.inspection.logs.scan import Scanner
+from logsidecar.inspection.logs.search import search
+from logsidecar.inspection.logs.times import parse_time
+from logsidecar.inspection.places.place import Segments
+from logsidecar.inspection.places.volume import Volume
 from logsidecar.records.pipeline import Pipeline
 from logsidecar.settings import load_settings
-from logsidecar.streams.segment_format import FRAME_BYTES
+from logsidecar.streams.segments import FRAME_BYTES
 from tests.inspection.support import archive, messages, moment, raw, ray_logs, stamped, worker
 
 SECONDS = 9000
@@ -170,11 +170,11 @@ def test_a_word_across_two_frames_is_found(logs, shift):
     st.text("abAB c", max_size=8),
 )
 @settings(max_examples=2000)
-def test_no_match_lacks_the_needles(tokens, text):
+def test_no_match_is_missed_by_the_prefilter(tokens, text):
     with contextlib.suppress(re.error):
         pattern = re.compile("".join(tokens))
-        if (needles := Needles.of(pattern)) and pattern.search(text):
-            assert needles._first(text.encode()) is not None
+        if (prefilter := Prefilter.of(pattern)) and pattern.search(text):
+            assert prefilter._first(text.encode()) is not None
 
 
 def test_options_pick_by_writer(logs):
@@ -228,7 +228,7 @@ def test_grep_sees_the_fields_of_a_json_line_and_raw_gives_the_line(logs):
     ],
 )
 def test_times_as_people_type_them(text, expected):
-    found = parse_moment(text, ZoneInfo("Europe/Paris"), datetime(2026, 3, 2, 12, tzinfo=UTC))
+    found = parse_time(text, ZoneInfo("Europe/Paris"), datetime(2026, 3, 2, 12, tzinfo=UTC))
     assert found == round(datetime.fromisoformat(expected).timestamp() * 1000) * 10**6
 
 

@@ -7,12 +7,12 @@ import sys
 
 import pytest
 
-from logsidecar.inspection.gaps import Gaps
-from logsidecar.inspection.originals import original_bytes
-from logsidecar.inspection.volume import Volume
+from logsidecar.inspection.logs.gaps import Gaps
+from logsidecar.inspection.logs.originals import original_bytes
+from logsidecar.inspection.places.volume import Volume
 from logsidecar.settings import load_settings
-from logsidecar.streams import content
 from logsidecar.streams.model import Chunk
+from logsidecar.streams.tailing import content
 from tests.inspection.support import (
     SMALL_LIMIT,
     append,
@@ -41,14 +41,14 @@ with open(sys.argv[1], sys.argv[2], buffering=0) as file:
 KILLED_IN_A_CUT = """
 import os, sys
 from logsidecar.cli import main
-from logsidecar.rotation import cuts
-after, collapse = sys.argv.pop(1) == "after", cuts.collapse
+from logsidecar.rotation import syscalls
+after, collapse = sys.argv.pop(1) == "after", syscalls.collapse
 def dying(fd, length):
     if after or length < 100_000:
         collapse(fd, length)
     if length >= 100_000:
         os._exit(9)
-cuts.collapse = dying
+syscalls.collapse = dying
 main()
 """
 

@@ -4,13 +4,13 @@ import os
 import time
 
 LOGS = "/tmp/ray/session_2026-01-02_03-04-05_000006_1/logs"
-MOST_LINES = 1_000_000
+MAX_LINES = 1_000_000
 
 os.makedirs(LOGS)
 path = f"{LOGS}/worker-{'a' * 56}-01000000-7.out"
 log = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o644)
 count = 0
-while count < MOST_LINES and not os.path.exists("/tmp/ray/stop"):
+while count < MAX_LINES and not os.path.exists("/tmp/ray/stop"):
     for _ in range(100):
         os.write(log, f"line {count} {'.' * 200}\n".encode())
         count += 1

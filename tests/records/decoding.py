@@ -2,8 +2,9 @@
 
 import json
 
+from logsidecar.names import StreamName
 from logsidecar.records.encoding import ndjson
-from logsidecar.records.model import CHUNK_BYTES, Source, Timing
+from logsidecar.records.model import CHUNK_BYTES, Timing
 from logsidecar.records.pipeline import Pipeline
 from logsidecar.settings import load_settings
 
@@ -21,7 +22,7 @@ class Follower:
         flags = {name.upper(): str(value) for name, value in settings.items()}
         loaded = load_settings({}, {"TIMEZONE": "UTC", "SINK": "stdout"} | flags)
         self.pipeline = Pipeline(loaded, loaded.sinks[0].options)
-        self.source = Source("s1", file, "/tmp/ray")
+        self.source = StreamName("s1", file, "/tmp/ray")
         self.marks = [(0, written_ns)]
         self.offset, self.pending, self.context = 0, b"", {}
         self.now_s = self.grew_s = self.held_since_s = 0

@@ -20,10 +20,11 @@ CUTS = 100  # of each file
 PREEMPTED_BEFORE_EACH_CUT = """
 import os, time
 from logsidecar.cli import main
-from logsidecar.rotation import cuts
+from logsidecar.rotation import syscalls
 def late(call):
     return lambda *arguments: time.sleep(0.002) or call(*arguments)
-os.ftruncate, cuts.punch, cuts.collapse = map(late, (os.ftruncate, cuts.punch, cuts.collapse))
+os.ftruncate = late(os.ftruncate)
+syscalls.punch, syscalls.collapse = late(syscalls.punch), late(syscalls.collapse)
 main()
 """
 NAMES = {"appending": True, "plain": False}

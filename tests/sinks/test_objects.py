@@ -6,9 +6,9 @@ import pytest
 
 from logsidecar.delivery.sink import Excerpt, Outage
 from logsidecar.delivery.sinks.objects import MAX_SEPARATE_OBJECTS
-from logsidecar.records.model import Source
+from logsidecar.names import StreamName
 from logsidecar.streams.model import Chunk
-from logsidecar.streams.segment_format import zstd
+from logsidecar.streams.segments import zstd
 from tests.sinks.support.direct import records
 from tests.sinks.support.servers import CLOUD_CREDENTIALS, Bucket
 from tests.support.receiver import Receiver
@@ -23,7 +23,7 @@ def bucket():
 
 
 def excerpt(data, stream="s1", offset=0, name="raylet.out", markers=None):
-    source = Source(stream, f"{SESSION}/logs/{name}", "/tmp/ray")
+    source = StreamName(stream, f"{SESSION}/logs/{name}", "/tmp/ray")
     return Excerpt(source, Chunk(offset, data, [(0, time.time_ns())]), data[:64], markers or {})
 
 
@@ -65,7 +65,7 @@ def test_thousands_of_tiny_files_take_few_requests(bucket, drive):
     upload(drive(bucket.url, endpoint=bucket.endpoint), *tiny)
     assert len(bucket.objects()) <= MAX_SEPARATE_OBJECTS + 1
     found = [(piece.file, content) for _, piece, content in bucket.pieces()]
-    assert found == [(each.source.file, each.chunk.data) for each in tiny]
+    assert found == [(each.stream.file, each.chunk.data) for each in tiny]
 
 
 @pytest.mark.parametrize("name", ["a b#?%.log", "caf\udce9.log", "../up.log", "x" * 255])

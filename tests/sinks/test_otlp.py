@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2
 
 from logsidecar.delivery.sink import Outage, Receipt
-from logsidecar.delivery.sinks.otlp_json import Json
-from logsidecar.delivery.sinks.otlp_protobuf import Protobuf
+from logsidecar.delivery.sinks.otlp.json import Json
+from logsidecar.delivery.sinks.otlp.protobuf import Protobuf
 from logsidecar.settings import SettingsError
 from tests.sinks.support import servers
 from tests.sinks.support.direct import MIXED_EXTRAS, records

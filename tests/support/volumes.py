@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.sidecar import LOGSIDECAR
 
-_LEAST_MIB = {"ext4": 8, "xfs": 300, "btrfs": 128, "tmpfs": 1}
+_MIN_MIB = {"ext4": 8, "xfs": 300, "btrfs": 128, "tmpfs": 1}
 _MKFS_OPTIONS = {"ext4": ("-b", "4096", "-m", "0")}
 
 
@@ -22,7 +22,7 @@ class Volume:
         self.enter = ("nsenter", "--mount", "--target", str(holder.pid))
         self.program = (*self.enter, *LOGSIDECAR)
         self.seen = Path(f"/proc/{holder.pid}/root{self.path}")
-        self._image, self._size_mib = scratch / "image", max(size_mib, _LEAST_MIB[kind])
+        self._image, self._size_mib = scratch / "image", max(size_mib, _MIN_MIB[kind])
         self.path.mkdir(parents=True)
         if kind != "tmpfs":
             with self._image.open("wb") as image:

@@ -5,7 +5,7 @@ import logging
 from typing import NamedTuple
 
 from logsidecar.delivery.sink import Sink
-from logsidecar.delivery.sinks.options import invalid_url
+from logsidecar.delivery.sinks.common.options import invalid_url
 from logsidecar.settings import Settings, SettingsError, SinkSettings
 from logsidecar.settings.sink_options import SINK_OPTIONS
 
@@ -67,7 +67,7 @@ def create_sink(sink: SinkSettings, settings: Settings) -> Sink:
     if sink.options["BATCH_BYTES"] is not None:
         created.batch_bytes = sink.options["BATCH_BYTES"]
     if sink.options["BATCH_WAIT"] is not None:
-        created.linger_s = sink.options["BATCH_WAIT"]
+        created.batch_wait_s = sink.options["BATCH_WAIT"]
     _warn_of_ignored_options(sink, scheme, f"{_EVERY_SINK} {back_end.options}".split())
     return created
 

@@ -12,13 +12,18 @@ from urllib.parse import unquote
 import orjson
 
 from logsidecar.delivery.sink import Batch, Outage, Receipt, Sink
-from logsidecar.delivery.sinks.blocking import ResumingWriter, WriterThread
-from logsidecar.delivery.sinks.options import Encoder, chosen_format, invalid_url, line_encoder
+from logsidecar.delivery.sinks.common.options import (
+    Encoder,
+    chosen_format,
+    invalid_url,
+    line_encoder,
+)
+from logsidecar.delivery.sinks.common.pipes import ResumingWriter, WriterThread
 from logsidecar.delivery.sinks.stdout import DescriptorSink
 from logsidecar.settings import Settings, SinkSettings, values
 from logsidecar.units import MIB
 
-_MOST_SEARCHED = 16 * MIB  # several batches
+_MAX_SEARCHED = 16 * MIB  # several batches
 _OWN_DESCRIPTORS = {
     f"{directory}/{name}": number
     for number, word in ((1, "stdout"), (2, "stderr"))
@@ -125,7 +130,7 @@ def _undo_earlier_attempt(descriptor: int, batch: Batch, data: bytes) -> bytes:
         return data
     if tail.startswith(data):  # with others' lines after it
         return b""
-    return _lacking_from(os.pread(descriptor, _MOST_SEARCHED, length), data)
+    return _lacking_from(os.pread(descriptor, _MAX_SEARCHED, length), data)
 
 
 def _lacking_from(tail: bytes, data: bytes) -> bytes:

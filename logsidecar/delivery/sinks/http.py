@@ -1,8 +1,8 @@
 """Any server that takes a POST of one record a line."""
 
 from logsidecar.delivery.sink import Batch, Receipt, Sink
-from logsidecar.delivery.sinks.http_client import HttpClient, http_url
-from logsidecar.delivery.sinks.options import (
+from logsidecar.delivery.sinks.common.http_client import HttpClient, http_url
+from logsidecar.delivery.sinks.common.options import (
     REMOTE_BATCH_BYTES,
     Encoder,
     chosen_format,

@@ -10,8 +10,8 @@ from urllib.parse import SplitResult, unquote
 import orjson
 
 from logsidecar.delivery.sink import Batch, Outage, Receipt, Sink, TooLarge
-from logsidecar.delivery.sinks.http_client import MAX_ANSWER_BYTES, HttpClient, http_url
-from logsidecar.delivery.sinks.options import REMOTE_BATCH_BYTES, invalid_url
+from logsidecar.delivery.sinks.common.http_client import MAX_ANSWER_BYTES, HttpClient, http_url
+from logsidecar.delivery.sinks.common.options import REMOTE_BATCH_BYTES, invalid_url
 from logsidecar.records.encoding import dumps, ndjson, record_ids
 from logsidecar.records.model import Records
 from logsidecar.settings import Settings, SinkSettings

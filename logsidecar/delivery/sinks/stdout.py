@@ -4,9 +4,14 @@ import os
 import sys
 from pathlib import Path
 
-from logsidecar.delivery.sink import Batch, Hopeless, Outage, Receipt, Sink
-from logsidecar.delivery.sinks.blocking import ResumingWriter, WriterThread
-from logsidecar.delivery.sinks.options import Encoder, chosen_format, invalid_url, line_encoder
+from logsidecar.delivery.sink import Batch, LastingOutage, Outage, Receipt, Sink
+from logsidecar.delivery.sinks.common.options import (
+    Encoder,
+    chosen_format,
+    invalid_url,
+    line_encoder,
+)
+from logsidecar.delivery.sinks.common.pipes import ResumingWriter, WriterThread
 from logsidecar.settings import Settings, SinkSettings
 
 STDOUT = 1
@@ -31,7 +36,7 @@ class DescriptorSink(Sink):
         try:
             await self._thread.run(lambda: self._writer.write(self._descriptor, batch))
         except OSError as error:
-            kind = Hopeless if isinstance(error, BrokenPipeError) else Outage
+            kind = LastingOutage if isinstance(error, BrokenPipeError) else Outage
             raise kind(f"cannot write the output: {error.strerror}") from error
         self._writer.forget()
         return Receipt()
@@ -39,7 +44,7 @@ class DescriptorSink(Sink):
     async def check(self) -> None:
         # Closed at start, its number now belongs to some other file of this process.
         if self._descriptor == STDOUT and sys.__stdout__ is None:
-            raise Hopeless("stdout is closed")
+            raise LastingOutage("stdout is closed")
 
     async def close(self) -> None:
         self._thread.close()

@@ -8,14 +8,15 @@ from collections.abc import Iterator
 
 from logsidecar.direct import is_direct_file
 from logsidecar.inspection.checks import Finding
-from logsidecar.inspection.live_log import LiveLog
-from logsidecar.inspection.volume import Volume
-from logsidecar.rotation import cuts, policy
-from logsidecar.rotation.cuts import Abilities
+from logsidecar.inspection.places.volume import Volume
+from logsidecar.inspection.places.volume_reader import LiveLog
+from logsidecar.rotation import policy, syscalls
+from logsidecar.rotation.syscalls import Abilities
 from logsidecar.settings import Settings
 from logsidecar.settings.model import PREFIX
-from logsidecar.streams import content, files
+from logsidecar.streams import files
 from logsidecar.streams.model import Stream
+from logsidecar.streams.tailing import content
 from logsidecar.units import format_size
 
 _NAMED = 3
@@ -120,7 +121,7 @@ def _removal(settings: Settings, abilities: Abilities, stream: Stream, fd: int) 
         fix = f"let uid {os.geteuid()} write their directory"
         return [Finding("warning", "cannot be removed when finished", fix)]
     # A lease makes whoever opens the file wait, so it is taken only on an idle one.
-    has_writer = policy.idle_s(stream) < settings.finished_after or cuts.has_writer(fd)
+    has_writer = policy.idle_s(stream) < settings.finished_after or syscalls.has_writer(fd)
     if has_writer is None:
         fix = f"run as uid {os.fstat(fd).st_uid} (runAsUser): only the owner can take a lease"
         return [Finding("warning", "cannot be told to be finished, and so would stay", fix)]

@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from logsidecar.inspection.checks import Finding
-from logsidecar.rotation import cuts
-from logsidecar.rotation.cuts import Abilities
+from logsidecar.rotation import syscalls
+from logsidecar.rotation.syscalls import Abilities
 from logsidecar.settings import Settings
 from logsidecar.settings.model import PREFIX
-from logsidecar.streams.lock import running_owner
+from logsidecar.streams.state.lock import running_owner
 from logsidecar.units import format_size
 
 _BETTER_VOLUME = "use a volume on ext4, xfs, btrfs or tmpfs, such as an emptyDir"
@@ -22,11 +22,11 @@ def try_cuts(settings: Settings) -> Abilities | OSError:
     directory, state_dir = _nearest(settings.dir), _nearest(settings.state_dir)
     try:
         try:
-            return cuts.probe(directory)
+            return syscalls.probe(directory)
         except OSError:
             if os.stat(state_dir).st_dev != os.stat(directory).st_dev:
                 raise
-            return cuts.probe(state_dir)
+            return syscalls.probe(state_dir)
     except OSError as error:
         return error
 

@@ -6,7 +6,7 @@ from logsidecar.inspection.checks.filesystem import check_filesystem, try_cuts
 from logsidecar.inspection.checks.ray_rotation import check_ray
 from logsidecar.inspection.checks.settings import check_settings
 from logsidecar.inspection.checks.sinks import check_sinks
-from logsidecar.rotation.cuts import Abilities
+from logsidecar.rotation.syscalls import Abilities
 from logsidecar.settings import Settings
 
 

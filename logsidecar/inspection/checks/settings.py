@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from logsidecar import ray
 from logsidecar.inspection.checks import Finding
-from logsidecar.records.fields import readable_name
+from logsidecar.names import readable_name
 from logsidecar.settings import Settings
 from logsidecar.settings.model import PREFIX, SETTINGS, Given
 

@@ -5,7 +5,7 @@ import re
 
 from logsidecar.delivery.sink import Outage, Rejected
 from logsidecar.delivery.sinks import create_sink
-from logsidecar.delivery.sinks.options import DEFAULT_TIMEOUT_S
+from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S
 from logsidecar.inspection.checks import Finding
 from logsidecar.settings import Settings, SettingsError, SinkSettings
 

@@ -17,8 +17,8 @@ from urllib.parse import urlencode
 import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
-from logsidecar.delivery.sinks.object_store import open_store
-from logsidecar.streams.segment_format import read_content, read_header
+from logsidecar.delivery.sinks.objects.bucket import open_store
+from logsidecar.streams.segments import read_content, read_header
 from tests.sinks.support.loki_double import Entry, LokiDouble
 from tests.support.ports import free_ports
 from tests.support.receiver import Receiver

@@ -1,0 +1,254 @@
+"""What all sinks that speak HTTP share: the request, its credentials, and what a status means."""
+
+import email.utils
+import io
+import ipaddress
+import logging
+import os
+import time
+import urllib.request
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import SplitResult, unquote, urlsplit
+
+from isal import isal_zlib
+from multidict import CIMultiDict
+from yarl import URL
+
+from logsidecar import __version__
+from logsidecar.delivery.sink import Outage, Rejected, TooLarge
+from logsidecar.delivery.sinks.common.credentials import (
+    Credentials,
+    Login,
+    Tls,
+    system_certificates_hidden,
+)
+from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S, invalid_url, split_url
+from logsidecar.settings import SettingsError, SinkSettings
+from logsidecar.settings.model import mask_url
+from logsidecar.units import MIB
+
+# It would spend 40% of its import on them, for a TLS context that no sink uses.
+with system_certificates_hidden():
+    import aiohttp
+
+logger = logging.getLogger(__name__)
+
+# Room for a verdict on every record of a batch.
+MAX_ANSWER_BYTES = 16 * MIB
+_GZIP_WBITS = 31
+
+
+class Response(NamedTuple):
+    status: int
+    headers: Mapping[str, str]
+    body: bytes
+
+
+def http_url(sink: SinkSettings, accepted: str) -> SplitResult:
+    """The sink's URL, with `loki+https` reduced to `https`."""
+    url = split_url(sink, accepted)
+    url = url._replace(scheme=url.scheme.rpartition("+")[2], fragment="")
+    try:
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
+        valid = valid and " " not in url.netloc and bool(URL(url.geturl()).raw_host)
+    except ValueError:
+        valid = False
+    if not valid:
+        raise invalid_url(sink, accepted)
+    return url
+
+
+def ending_in(url: SplitResult, path: str) -> SplitResult:
+    """Users give a server's address, a prefix behind a gateway, or the whole endpoint."""
+    return url._replace(path=url.path.rstrip("/").removesuffix(path) + path)
+
+
+def json_array(before: bytes, items: Iterable[bytes], after: bytes) -> Iterator[bytes]:
+    """The parts of a body that has one large array in it."""
+    yield before + b"["
+    for index, item in enumerate(items):
+        if index:
+            yield b","
+        yield item
+    yield b"]" + after
+
+
+class HttpClient:
+    def __init__(
+        self,
+        sink: SinkSettings,
+        url: SplitResult,
+        content_type: str,
+        headers: Mapping[str, str] | None = None,
+    ) -> None:
+        self._url = url._replace(netloc=url.netloc.rpartition("@")[2])
+        self._credentials = Credentials(sink, url)
+        self.scrub = self._credentials.scrub
+        self._tls = Tls(sink)
+        self._gzip = sink.options["COMPRESS"] != "none"
+        self._timeout_s: float = sink.options["TIMEOUT"] or DEFAULT_TIMEOUT_S
+        self._fixed_headers = {
+            "User-Agent": f"logsidecar/{__version__}",
+            "Content-Type": sink.options["CONTENT_TYPE"] or content_type,
+            **(headers or {}),
+        }
+        self._proxy = _proxy_for(self._url)
+        self._session: aiohttp.ClientSession | None = None
+        if self._tls.configured and url.scheme == "http" and not self._proxy:
+            logger.warning("%s is not https, so its TLS options have no effect", sink.variable())
+        try:
+            self._request_options()
+        except Outage as error:
+            raise SettingsError(str(error)) from None
+
+    async def post(self, parts: Iterable[bytes], url: SplitResult | None = None) -> Response:
+        """Compresses each part as it comes, so a whole plain body is never in memory."""
+        body = io.BytesIO()
+        if self._gzip:
+            compressor = isal_zlib.compressobj(1, isal_zlib.DEFLATED, _GZIP_WBITS)
+            body.writelines(map(compressor.compress, parts))
+            body.write(compressor.flush())
+        else:
+            body.writelines(parts)
+        body.seek(0)
+        encoding = {"Content-Encoding": "gzip"} if self._gzip else {}
+        return await self.request("POST", url or self._url, body, encoding)
+
+    async def request(
+        self, method: str, url: SplitResult, body: io.BytesIO | None, headers: Mapping[str, str]
+    ) -> Response:
+        """Raises Outage if there is no answer. `url` is on the sink's own server."""
+        options = self._request_options()
+        options["headers"].update(headers)
+        address = url._replace(netloc=self._url.netloc).geturl()
+        if self._session is None:
+            self._session = aiohttp.ClientSession(
+                timeout=aiohttp.ClientTimeout(total=self._timeout_s),
+                cookie_jar=aiohttp.DummyCookieJar(),
+            )
+        try:
+            # Following a redirect would turn the POST into a GET, which can answer 200.
+            async with self._session.request(
+                method, address, data=body, allow_redirects=False, **options
+            ) as response:
+                return Response(response.status, response.headers, await _read_body(response))
+        except TimeoutError:
+            raise Outage(f"no answer from {self._url.netloc} in {self._timeout_s:g}s") from None
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise Outage(self._explain(error)) from None
+
+    def raise_for_status(self, answer: Response) -> None:
+        """Only a status that can be about the records blames them; all else is an outage."""
+        if 200 <= answer.status < 300:
+            return
+        reason = self.describe(answer)
+        if answer.status == 413:
+            raise TooLarge(reason)
+        if answer.status in (400, 422):
+            raise Rejected(reason)
+        raise Outage(reason, _retry_after_s(answer.headers.get("Retry-After", "")))
+
+    async def probe(
+        self, empty_body: bytes, url: SplitResult | None = None, objection: bytes | None = b""
+    ) -> None:
+        """Some servers object to a request without records, which still shows they are there.
+
+        `objection` is a part of what the right kind of server says then; None allows none.
+        """
+        answer = await self.post([empty_body], url)
+        if answer.status not in (400, 422) or objection is None or objection not in answer.body:
+            try:
+                self.raise_for_status(answer)
+            except Rejected as error:
+                raise Outage(str(error)) from None
+
+    def describe(self, answer: Response) -> str:
+        said = self.scrub(answer.body)
+        if 300 <= answer.status < 400:
+            target = mask_url(self.scrub(answer.headers.get("Location", "")))
+            said = f"redirects are not followed; this one leads to {target!r}"
+        return f"HTTP {answer.status}: {said}" if said else f"HTTP {answer.status}"
+
+    async def close(self) -> None:
+        if self._session is not None:
+            await self._session.close()
+
+    def _request_options(self) -> dict[str, Any]:
+        headers = CIMultiDict(self._fixed_headers)
+        if token := self._credentials.token():
+            headers["Authorization"] = f"Bearer {token}"
+        elif login := self._credentials.login():
+            headers["Authorization"] = login.basic()
+        headers.update(self._credentials.headers())
+        options: dict[str, Any] = {"headers": headers}
+        if "https" in (self._url.scheme, self._proxy and self._proxy.scheme):
+            options["ssl"] = self._tls.context()
+        if proxy := self._proxy:
+            options["proxy"] = f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}"
+            if proxy.username:
+                login = Login(unquote(proxy.username), unquote(proxy.password or ""))
+                self.scrub.hide(login.password, login.basic())
+                tunnelled = self._url.scheme == "https"
+                to_proxy = options.setdefault("proxy_headers", {}) if tunnelled else headers
+                to_proxy["Proxy-Authorization"] = login.basic()
+        return options
+
+    def _explain(self, error: Exception) -> str:
+        server = self._url.netloc + (f" through {self._proxy.hostname}" if self._proxy else "")
+        if isinstance(error, aiohttp.ClientConnectorCertificateError):
+            problem = getattr(error.certificate_error, "verify_message", error.certificate_error)
+            return f"cannot trust {server}: {problem}; a private CA goes in the option CA_FILE"
+        if isinstance(error, aiohttp.ClientConnectorError):
+            cause = error.os_error
+            plain = isinstance(cause, ConnectionError) and cause.errno
+            said = os.strerror(cause.errno or 0) if plain else cause.strerror or repr(cause)
+            return f"cannot connect to {server}: {self.scrub(said)}"
+        said = self.scrub(getattr(error, "strerror", None) or error)
+        return f"request to {server} failed: {said or type(error).__name__}"
+
+
+async def _read_body(response: aiohttp.ClientResponse) -> bytes:
+    body = bytearray()
+    while len(body) < MAX_ANSWER_BYTES and (data := await response.content.readany()):
+        body += data
+    return bytes(body)
+
+
+def _retry_after_s(text: str) -> float | None:
+    try:
+        if text.replace(".", "", 1).isdecimal():
+            return float(text)
+        return max(0, email.utils.parsedate_to_datetime(text).timestamp() - time.time())
+    except (ValueError, OverflowError):
+        return None
+
+
+def _proxy_for(url: SplitResult) -> SplitResult | None:
+    """aiohttp's own lookup also reads .netrc, costs two thread hops a request and knows no CIDR."""
+    proxies = urllib.request.getproxies_environment()
+    kind = url.scheme if url.scheme in proxies else "all"
+    if kind not in proxies or _is_exempt(url, proxies.get("no", "")):
+        return None
+    text = proxies[kind].strip()
+    try:
+        proxy = urlsplit(text if "://" in text else f"http://{text}")
+        if proxy.scheme in ("http", "https") and proxy.hostname and proxy.port != 0:
+            return proxy
+    except ValueError:
+        pass
+    raise SettingsError(f"{kind.upper()}_PROXY is {mask_url(text)!r}; expected http(s)://host:port")
+
+
+def _is_exempt(url: SplitResult, no_proxy: str) -> bool:
+    host = url.hostname or ""
+    for entry in no_proxy.lower().replace(",", " ").split():
+        name = entry.lstrip("*.")
+        if entry == "*" or any(f".{own}".endswith(f".{name}") for own in (host, url.netloc)):
+            return True
+        try:
+            if ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False):
+                return True
+        except ValueError:
+            continue
+    return False

@@ -1,0 +1,163 @@
+"""A Kafka producer that is made anew after any failure, and can be dropped at once."""
+
+import asyncio
+import contextlib
+import logging
+import re
+from collections.abc import AsyncIterator
+from contextvars import ContextVar
+from typing import Any
+from urllib.parse import SplitResult
+
+from aiokafka import AIOKafkaProducer
+from aiokafka.abc import AbstractTokenProvider
+from aiokafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooLargeError
+from aiokafka.record import default_records
+from isal import isal_zlib
+
+from logsidecar.delivery.sink import Outage, TooLarge
+from logsidecar.delivery.sinks.common.credentials import Credentials, Tls
+from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S, invalid_option, invalid_url
+from logsidecar.settings import SettingsError, SinkSettings
+
+ACCEPTED_URL = "kafka://host[:port][,host[:port]...]/topic"
+TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
+_BROKER = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}))?", re.ASCII)
+_CLOSE_TIMEOUT_S = 0.5
+_GZIP_WBITS = 31
+_UNLIMITED_BYTES = 2**31 - 1  # the sink closes its batches itself
+
+_complaints: ContextVar[list[str]] = ContextVar("complaints")
+
+
+class _KeepLastComplaint(logging.Handler):
+    """Why aiokafka cannot connect is only in its log, again at each attempt."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if not message.startswith(("Sending username", "Unable to update metadata")):
+            _complaints.get([])[:] = [message]
+
+
+def _adapt_aiokafka() -> None:
+    logger = logging.getLogger("aiokafka")
+    logger.propagate, logger.handlers = False, [_KeepLastComplaint(logging.WARNING)]
+
+    # Its own gzip is fixed at level 9, and would take most of the sink's time.
+    def gzip_encode(payload: bytes) -> bytes:
+        return isal_zlib.compress(payload, 1, _GZIP_WBITS)
+
+    default_records.gzip_encode = gzip_encode
+    with contextlib.suppress(ImportError):
+        from aiokafka.record._crecords import default_records as compiled
+
+        compiled.gzip_encode = gzip_encode
+
+
+_adapt_aiokafka()
+
+
+class _TokenFromSettings(AbstractTokenProvider):  # type: ignore[misc]
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+
+    async def token(self) -> str | None:
+        return self._credentials.token()
+
+
+class Connection:
+    def __init__(self, sink: SinkSettings, url: SplitResult) -> None:
+        self._brokers = url.netloc.rpartition("@")[2]
+        for broker in self._brokers.split(","):
+            match = _BROKER.fullmatch(broker)
+            if not match or not 0 < int(match[1] or 1) < 65536:
+                raise invalid_url(sink, ACCEPTED_URL)
+        self._sink = sink
+        self._credentials = Credentials(sink, url)
+        self._tls = Tls(sink)
+        if sink.options["TLS"] is False and self._tls.configured:
+            raise invalid_option(sink, "TLS", "true, since other TLS options are set")
+        self.timeout_s: float = sink.options["TIMEOUT"] or DEFAULT_TIMEOUT_S
+        self._producer: AIOKafkaProducer | None = None
+        self._made_with: list[Any] = []
+        self._complaints: list[str] = []
+        try:
+            self._security()
+        except Outage as error:
+            raise SettingsError(str(error)) from None
+
+    @contextlib.asynccontextmanager
+    async def producer(self) -> AsyncIterator[AIOKafkaProducer]:
+        """Raises Outage or TooLarge. After either, nothing that was queued is still on its way."""
+        _complaints.set(self._complaints)
+        self._complaints.clear()
+        try:
+            try:
+                async with asyncio.timeout(self.timeout_s):
+                    yield await self._started()
+            except BaseException:
+                await self.close()
+                raise
+        except TOO_LARGE as error:
+            raise TooLarge(error.message) from None
+        except TimeoutError:
+            raise self._outage(f"no answer in {self.timeout_s:g}s") from None
+        except (KafkaError, OSError, ValueError) as error:
+            raise self._outage(str(error) or type(error).__name__) from None
+
+    async def close(self) -> None:
+        producer, self._producer = self._producer, None
+        if producer is None:
+            return
+        # `stop` would wait for ever for what is queued, and there is no public way to drop that.
+        producer._closed = True
+        closing = asyncio.gather(
+            producer._sender.close(), producer.client.close(), return_exceptions=True
+        )
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(closing, _CLOSE_TIMEOUT_S)
+        await producer.client.close()  # what it connected to meanwhile
+
+    async def _started(self) -> AIOKafkaProducer:
+        security = self._security()
+        if security != self._made_with:
+            await self.close()
+        if self._producer is None:
+            self._made_with = security
+            context, mechanism, login = security
+            protocol = ("SASL_" if mechanism else "") + ("SSL" if context else "PLAINTEXT")
+            self._producer = AIOKafkaProducer(
+                bootstrap_servers=self._brokers.split(","),
+                client_id="logsidecar",
+                acks="all",
+                enable_idempotence=True,
+                compression_type=None if self._sink.options["COMPRESS"] == "none" else "gzip",
+                max_batch_size=_UNLIMITED_BYTES,
+                request_timeout_ms=int(self.timeout_s * 1000),
+                security_protocol=protocol,
+                ssl_context=context,
+                sasl_mechanism=mechanism or "PLAIN",
+                sasl_plain_username=login and login.username,
+                sasl_plain_password=login and login.password,
+                sasl_oauth_token_provider=_TokenFromSettings(self._credentials),
+            )
+            await self._producer.start()
+        return self._producer
+
+    def _security(self) -> list[Any]:
+        """The TLS context, SASL mechanism and login, as their files are now."""
+        options = self._sink.options
+        context = self._tls.context() if options["TLS"] or self._tls.configured else None
+        token, login = self._credentials.token(), self._credentials.login()
+        mechanism = options["SASL"] or ("oauthbearer" if token else "plain" if login else "")
+        if mechanism and not (token if mechanism == "oauthbearer" else login):
+            needed = "TOKEN" if mechanism == "oauthbearer" else "USERNAME"
+            raise invalid_option(self._sink, "SASL", f"{self._sink.variable(needed)} too")
+        return [context, mechanism.upper(), login]
+
+    def _outage(self, problem: str) -> Outage:
+        cause = self._complaints[0] if self._complaints else ""
+        if cause and "Unable to bootstrap" in problem:
+            problem, cause = cause, ""
+        said = self._credentials.scrub(f"{problem} ({cause})" if cause else problem)
+        return Outage(f"Kafka at {self._brokers}: {said}")

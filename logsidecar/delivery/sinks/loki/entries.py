@@ -1,0 +1,140 @@
+"""Records as the body of a Loki push, within Loki's default limits."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any
+
+from logsidecar.delivery.sinks.loki.columns import Column, extra_columns
+from logsidecar.records.encoding import dumps
+from logsidecar.records.model import Records
+
+_HOUR_NS = 3600 * 10**9
+# Each a little under Loki's own limit, since it adds labels and metadata too.
+_MAX_LABELS = 12
+_MAX_LABEL_BYTES = 1024
+_MAX_LINE_BYTES = 250_000
+_MAX_METADATA_BYTES = 48_000
+_MAX_METADATA_PAIRS = 120
+_OWN_NAMES = frozenset(("hour", "level", "offset", "line_part"))
+
+_Entry = tuple[str, str, dict[str, str]]  # stamp, line, metadata
+
+
+@lru_cache(maxsize=1024)
+def label_name(name: str) -> str:
+    """Loki's names are those of Prometheus, and it keeps `__` for itself."""
+    name = re.sub(r"[\W_]+", "_", name[:128], flags=re.ASCII).strip("_")
+    return name if name[:1].isalpha() else f"key_{name}".rstrip("_")
+
+
+class Entries:
+    """What is the same for the whole sidecar is a label. All else is structured metadata."""
+
+    def __init__(self, labels: Mapping[str, str]) -> None:
+        self._labels: dict[str, str] = {}
+        self._labelled: set[tuple[str, str]] = set()
+        for key, value in labels.items():
+            name = label_name(key)
+            free = name not in self._labels and name not in _OWN_NAMES
+            if free and len(self._labels) < _MAX_LABELS and len(value.encode()) <= _MAX_LABEL_BYTES:
+                self._labels[name] = value
+                self._labelled.add((key, value))
+
+    def streams(self, run: Records, stamps: list[int]) -> Iterator[bytes]:
+        """The items of a push's `streams`.
+
+        Loki refuses what is an hour behind the newest entry with the same labels. With the hour
+        as a label, nothing ever is, in whatever order files are sent.
+        """
+        entries = self._entries(run, stamps)
+        by_hour: dict[int, list[_Entry]] = defaultdict(list)
+        if max(map(len, map(itemgetter(1), entries))) > _MAX_LINE_BYTES // 4:
+            entries = [part for entry in entries for part in _within_line_limit(entry)]
+            stamps = [int(entry[0]) for entry in entries]
+        if (hour := min(stamps) // _HOUR_NS) == max(stamps) // _HOUR_NS:
+            by_hour[hour] = entries
+        else:
+            for stamp, entry in zip(stamps, entries, strict=True):
+                by_hour[stamp // _HOUR_NS].append(entry)
+        for hour, values in by_hour.items():
+            name = datetime.fromtimestamp(hour * 3600, UTC).strftime("%Y-%m-%dT%H")
+            yield dumps({"stream": self._labels | {"hour": name}, "values": values})
+
+    def _entries(self, run: Records, stamps: list[int]) -> list[_Entry]:
+        common: dict[str, str] = {}
+        for key, value in run.common.items():
+            if (key, value) not in self._labelled:
+                common[self._free_name(key, common)] = _text(value)
+        shared, lines = [common] * len(run), list(run.messages)
+        for indexes, columns in extra_columns(run):
+            for index, pairs in zip(indexes, self._metadata(common, columns, indexes), strict=True):
+                if pairs is None:
+                    lines[index] = dumps({"message": lines[index], **run.extras[index]}).decode()
+                else:
+                    shared[index] = pairs
+        metadata = [
+            {**pairs, "offset": offset, "level": level} if level else {**pairs, "offset": offset}
+            for pairs, offset, level in zip(shared, map(str, run.offsets), run.levels, strict=True)
+        ]
+        return list(zip(map(str, stamps), lines, metadata, strict=True))
+
+    def _metadata(
+        self, common: dict[str, str], columns: list[Column], indexes: list[int]
+    ) -> Sequence[dict[str, str] | None]:
+        """For each record. None where it would be too much, so that the line must take it."""
+        if len(common) + len(columns) > _MAX_METADATA_PAIRS:
+            return [None] * len(indexes)
+        same, varying = dict(common), {}
+        for column in columns:
+            texts = _texts(column)
+            if len(texts) == 1 and same.get(column.key) == texts[0]:
+                continue
+            name = self._free_name(column.key, same if column.is_users else {})
+            same[name] = texts[0]
+            if len(texts) > 1:
+                varying[name] = texts
+        metadata = [same.copy() for _ in indexes]
+        for name, texts in varying.items():
+            for pairs, text in zip(metadata, texts, strict=True):
+                pairs[name] = text
+        most = _size(same) + sum(4 * max(map(len, texts)) for texts in varying.values())
+        if most <= _MAX_METADATA_BYTES:
+            return metadata
+        return [pairs if _size(pairs) <= _MAX_METADATA_BYTES else None for pairs in metadata]
+
+    def _free_name(self, key: str, taken: Mapping[str, str]) -> str:
+        name = label_name(key)
+        while name in taken or name in self._labels or name in _OWN_NAMES:
+            name = f"fields_{name}"
+        return name
+
+
+def _size(pairs: Mapping[str, str]) -> int:
+    return len("".join([*pairs, *pairs.values()]).encode())
+
+
+def _texts(column: Column) -> Sequence[str]:
+    if column.kind is str:
+        return column.values
+    return list(map(str if column.kind in (int, float) else _text, column.values))
+
+
+def _text(value: Any) -> str:
+    return value if isinstance(value, str) else dumps(value).decode()
+
+
+def _within_line_limit(entry: _Entry) -> Iterator[_Entry]:
+    """Loki drops a line that is too long, so it goes as several."""
+    stamp, line, metadata = entry
+    if len(rest := line.encode()) <= _MAX_LINE_BYTES:
+        yield entry
+        return
+    number = 0
+    while rest:
+        part = rest[:_MAX_LINE_BYTES].decode(errors="ignore")  # less a split character
+        yield str(int(stamp) + number), part, metadata | {"line_part": str(number + 1)}
+        rest, number = rest[len(part.encode()) :], number + 1

@@ -1,0 +1,126 @@
+"""Opens a bucket and names its objects, for the sink and for whoever reads them back.
+
+    CLUSTER/POD/SESSION/FILE.STREAM.OFFSET.zst      one range of one file
+    CLUSTER/POD/SESSION/packed.STREAM.OFFSET.zst    small ranges of many; named for the first
+    CLUSTER/POD/notices.TIME.ndjson                 notices of loss
+
+A range is a segment, as in the local archive. Its header is the truth, and the key only a guide.
+"""
+
+import os
+import re
+from collections.abc import Mapping
+from datetime import timedelta
+from typing import Any
+from urllib.parse import urlsplit
+
+from obstore.exceptions import BaseError
+from obstore.store import ObjectStore, from_url
+
+from logsidecar import __version__, ray
+from logsidecar.delivery.sinks.common.credentials import Scrubber
+from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S, Origin
+from logsidecar.names import StreamName
+from logsidecar.settings import SettingsError
+from logsidecar.settings.model import mask_url
+from logsidecar.streams.segments import SUFFIXES
+
+NO_CLUSTER = "default"
+NO_SESSION = "no-session"
+PACKED = "packed"
+# obstore turns some failures into Python's own exceptions.
+STORE_ERRORS = (BaseError, OSError, ValueError)
+
+_MAX_NAME_CHARACTERS = 200  # so that a download fits in a file's name
+_ENDPOINT_VARIABLES = {
+    "s3": ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL", "AWS_ENDPOINT"),
+    "gs": ("GOOGLE_BASE_URL",),
+    "az": ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"),
+}
+_SECRET_VARIABLE = re.compile(r"(AWS|AZURE|GOOGLE)_\w*(KEY|KEY_ID|SECRET|TOKEN)")
+# One quick repeat spares a whole batch for one dropped connection. Real retrying is the caller's.
+_RETRIES: Any = {
+    "max_retries": 1,
+    "retry_timeout": timedelta(seconds=5),
+    "backoff": {
+        "init_backoff": timedelta(seconds=0.1),
+        "max_backoff": timedelta(seconds=0.2),
+        "base": 2,
+    },
+}
+
+
+def open_store(url: str, options: Mapping[str, Any]) -> ObjectStore:
+    """Keys are relative to the URL's path. `options` are a sink's; all may be absent.
+
+    Raises SettingsError. Does no network I/O.
+    """
+    scheme = url.partition("://")[0]
+    client: Any = {
+        "timeout": timedelta(seconds=options.get("TIMEOUT") or DEFAULT_TIMEOUT_S),
+        "user_agent": f"logsidecar/{__version__}",
+    }
+    config: Any = {}
+    try:
+        parts = urlsplit(url)
+        if not parts.netloc or parts.query or re.search("[@:]", parts.netloc):
+            raise ValueError(f"expected {scheme}://bucket[/prefix], with the server in ENDPOINT")
+        if endpoint := options.get("ENDPOINT") or _endpoint_from_environment(scheme):
+            if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./-]*)?", endpoint, re.ASCII):
+                raise ValueError(f"its endpoint is {mask_url(endpoint)!r}; expected http(s)://host")
+            config["base_url" if scheme == "gs" else "endpoint"] = endpoint.rstrip("/")
+            if endpoint.startswith("http:"):
+                client["allow_http"] = True
+        if options.get("CA_FILE"):
+            client["root_certificate"] = options["CA_FILE"].read_bytes()
+        if options.get("TLS_VERIFY") is False:
+            client["allow_invalid_certificates"] = True
+        return from_url(
+            url.rstrip("/"), config=config, client_options=client, retry_config=_RETRIES
+        )
+    except STORE_ERRORS as error:
+        raise SettingsError(f"cannot use {mask_url(url)}: {explain(error)}") from None
+
+
+def _endpoint_from_environment(scheme: str) -> str | None:
+    return next(filter(None, map(os.getenv, _ENDPOINT_VARIABLES.get(scheme, ()))), None)
+
+
+def explain(error: Exception) -> str:
+    """One line without secrets, for an error of a store."""
+    scrub = Scrubber()
+    scrub.hide(*(value for name, value in os.environ.items() if _SECRET_VARIABLE.fullmatch(name)))
+    summary, _, details = str(error).partition("\n\nDebug source:")
+    # Keys are long and come twice, which would leave no room for the cause.
+    summary = re.sub(r"(?s).*Error performing (\w+ https?://[^/\s]+).*? - ", r"\1: ", summary)
+    summary = re.sub(r"Server returned non-2xx status code: |<\?xml.*?>|</?\w+>", " ", summary)
+    # Why a request could not be sent, such as a refused connection, is only in the details.
+    causes = re.findall(r'(?:message|error): "([^"\n]+)"|InvalidCertificate\(\s*(\w+)', details)
+    cause = "".join(causes[-1]) if causes else ""
+    return scrub(summary if cause in summary else f"{summary}: {cause}")
+
+
+def pod_directory(origin: Origin) -> str:
+    return f"{_key_part(origin.cluster or NO_CLUSTER)}/{_key_part(origin.host)}"
+
+
+def session_and_name(stream: StreamName) -> tuple[str, str]:
+    place = ray.locate(stream.path)
+    return place or (NO_SESSION, stream.file)
+
+
+def segment_key(
+    pod: str, session: str, name: str, stream: str, offset: int, compression: str
+) -> str:
+    """The stream's id is unique anywhere, so not even two pods of one name collide."""
+    path = "/".join(map(_key_part, name[-_MAX_NAME_CHARACTERS:].split("/")))
+    return f"{pod}/{session}/{path}.{stream}.{offset:016d}{SUFFIXES[compression]}"
+
+
+def notices_key(pod: str, created_ns: int) -> str:
+    return f"{pod}/notices.{created_ns}.ndjson"
+
+
+def _key_part(text: str) -> str:
+    """Only characters that every store and every tool takes as they are."""
+    return re.sub(r"[^A-Za-z0-9_.=-]|^\.*$", "_", text)

@@ -1,0 +1,150 @@
+"""OpenTelemetry's protocol over HTTP."""
+
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+from urllib.parse import SplitResult, unquote
+
+from logsidecar.delivery.sink import Batch, Receipt, Sink
+from logsidecar.delivery.sinks.common.http_client import HttpClient, ending_in, http_url
+from logsidecar.delivery.sinks.common.options import (
+    DEFAULT_SERVICE,
+    REMOTE_BATCH_BYTES,
+    chosen_format,
+)
+from logsidecar.delivery.sinks.otlp.attributes import Encoding
+from logsidecar.names import readable_name
+from logsidecar.settings import Settings, SettingsError, SinkSettings, values
+from logsidecar.settings.model import mask_url
+from logsidecar.settings.sink_options import SINK_OPTIONS, parse_headers
+
+_PATH = "/v1/logs"
+_DEFAULT_ENDPOINT = "http://localhost:4318"
+_RESOURCE_NAMES = {
+    "pod": "k8s.pod.name",
+    "namespace": "k8s.namespace.name",
+    "node": "k8s.node.name",
+    "container": "k8s.container.name",
+    "host": "host.name",
+    "service_name": "service.name",
+}
+
+
+class OtlpSink(Sink):
+    batch_bytes = REMOTE_BATCH_BYTES
+
+    def __init__(self, client: HttpClient, encoding: Encoding) -> None:
+        self._client = client
+        self._encoding = encoding
+
+    async def send(self, batch: Batch) -> Receipt:
+        answer = await self._client.post(self._encoding.request(batch.records, batch.created_ns))
+        self._client.raise_for_status(answer)
+        count, reason = self._encoding.rejected(answer.body)
+        if count <= 0:
+            return Receipt()
+        reason = self._client.scrub(reason) or "the receiver gave no reason"
+        return Receipt(unnamed_refusals=min(count, len(batch)), unnamed_reason=reason)
+
+    async def check(self) -> None:
+        await self._client.probe(b"".join(self._encoding.request([], 0)))
+
+    async def check_strictly(self) -> None:
+        await self._client.probe(b"".join(self._encoding.request([], 0)), objection=None)
+
+    async def close(self) -> None:
+        await self._client.close()
+
+
+def _protocol(text: str) -> str:
+    return values.choice("http/protobuf", "http/json")(text).removeprefix("http/")
+
+
+def _milliseconds(text: str) -> float | None:
+    return values.count(text) / 1000 or None
+
+
+def _headers(text: str) -> dict[str, str]:
+    headers = {name: unquote(value) for name, value in parse_headers(text).items()}
+    if not "".join(headers.values()).isprintable():
+        raise ValueError("headers of printable text")
+    return headers
+
+
+# Each option's standard variable, after OTEL_EXPORTER_OTLP_[LOGS_].
+_STANDARD_VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
+    "FORMAT": ("PROTOCOL", _protocol),
+    "COMPRESS": ("COMPRESSION", SINK_OPTIONS["COMPRESS"].parse),
+    "TIMEOUT": ("TIMEOUT", _milliseconds),
+    "HEADERS": ("HEADERS", _headers),
+    "CA_FILE": ("CERTIFICATE", values.path),
+    "CERT_FILE": ("CLIENT_CERTIFICATE", values.path),
+    "KEY_FILE": ("CLIENT_KEY", values.path),
+}
+
+
+def _standard(name: str) -> tuple[str, str]:
+    """The variable that is in force, and its value."""
+    for variable in (f"OTEL_EXPORTER_OTLP_LOGS_{name}", f"OTEL_EXPORTER_OTLP_{name}"):
+        if text := values.clean(os.getenv(variable, "")):
+            break
+    return variable, text
+
+
+def _with_standard_options(sink: SinkSettings) -> SinkSettings:
+    options = dict(sink.options)
+    for option, (name, parse) in _STANDARD_VARIABLES.items():
+        variable, text = _standard(name)
+        # A pod's applications often speak gRPC, which says nothing of a URL given to the sidecar.
+        for_others = option == "FORMAT" and values.word(text) == "grpc" and sink.url != "otlp"
+        if text and options[option] is None and not for_others:
+            try:
+                options[option] = parse(text)
+            except ValueError as accepted:
+                shown = "***" if SINK_OPTIONS[option].secret else text
+                raise SettingsError(f"{variable} is {shown!r}; expected {accepted}") from None
+    return replace(sink, options=options)
+
+
+def _endpoint(sink: SinkSettings) -> SplitResult:
+    if sink.url != "otlp":
+        accepted = "otlp+http(s)://host[:port][/path], or otlp for OTEL_EXPORTER_OTLP_ENDPOINT"
+        return ending_in(http_url(sink, accepted), _PATH)
+    variable, text = _standard("ENDPOINT")
+    try:
+        url = http_url(replace(sink, url=text or _DEFAULT_ENDPOINT), "")
+    except SettingsError:
+        raise SettingsError(f"{variable} is {mask_url(text)!r}; expected http(s)://host") from None
+    return url if "_LOGS_" in variable else ending_in(url, _PATH)
+
+
+def _resource(settings: Settings) -> dict[str, str]:
+    resource = {"service.name": DEFAULT_SERVICE, "host.name": os.uname().nodename}
+    text = values.clean(os.getenv("OTEL_RESOURCE_ATTRIBUTES", ""))
+    try:
+        resource |= {unquote(key): unquote(value) for key, value in values.pairs(text).items()}
+    except ValueError as accepted:
+        raise SettingsError(f"OTEL_RESOURCE_ATTRIBUTES is {text!r}; expected {accepted}") from None
+    if service := values.clean(os.getenv("OTEL_SERVICE_NAME", "")):
+        resource["service.name"] = service
+    resource |= {_RESOURCE_NAMES.get(key, key): value for key, value in settings.labels.items()}
+    return {readable_name(key): readable_name(value) for key, value in resource.items()}
+
+
+def _encoding_class(format_name: str) -> type[Encoding]:
+    if format_name == "json":
+        from logsidecar.delivery.sinks.otlp.json import Json
+
+        return Json
+    from logsidecar.delivery.sinks.otlp.protobuf import Protobuf
+
+    return Protobuf
+
+
+def create(sink: SinkSettings, settings: Settings) -> Sink:
+    url = _endpoint(sink)
+    sink = _with_standard_options(sink)
+    kind = _encoding_class(chosen_format(sink, "protobuf", "json"))
+    encoding = kind(_resource(settings), settings.labels, readable_name(str(settings.dir)))
+    return OtlpSink(HttpClient(sink, url, encoding.content_type), encoding)

@@ -1,0 +1,1 @@
+"""`logsidecar logs`: finds the records that answer a query, and prints them."""

@@ -1,0 +1,132 @@
+"""Carries out `logs`: reads a place, and prints or exports what answers the query."""
+
+import dataclasses
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from logsidecar.inspection import CannotInspect
+from logsidecar.inspection.logs import originals, search
+from logsidecar.inspection.logs.entries import Entry
+from logsidecar.inspection.logs.error_view import error_document, error_lines
+from logsidecar.inspection.logs.errors import distinct_errors
+from logsidecar.inspection.logs.gaps import Gaps
+from logsidecar.inspection.logs.hints import hints
+from logsidecar.inspection.logs.query import Query
+from logsidecar.inspection.logs.record_view import RecordPrinter
+from logsidecar.inspection.logs.scan import Scanner
+from logsidecar.inspection.logs.search import Place
+from logsidecar.inspection.places.place import Log
+from logsidecar.inspection.terminal import Terminal, say
+from logsidecar.records.encoding import dumps
+from logsidecar.records.pipeline import Pipeline
+from logsidecar.settings import Settings
+from logsidecar.units import format_size
+
+
+@dataclass(frozen=True)
+class Form:
+    json: bool = False
+    raw: bool = False
+    errors: bool = False
+    timestamps: bool = False
+    follow: bool = False
+    export: Path | None = None
+
+
+class Answer:
+    def __init__(
+        self, settings: Settings, place: Place, query: Query, form: Form, terminal: Terminal
+    ) -> None:
+        self._settings = settings
+        self._place = place
+        self._query = query
+        self._form = form
+        self._terminal = terminal
+        self._gaps = Gaps()
+        self._scanner = Scanner(Pipeline(settings), query, self._gaps)
+        self._printer = RecordPrinter(
+            terminal,
+            as_json=form.json,
+            times=form.timestamps,
+            in_groups=bool(query.before or query.after),
+            sparse=bool(query.grep or query.level) and query.tail is None,
+        )
+
+    def give(self) -> bool:
+        """False if nothing matched, or something could not be read."""
+        if self._form.follow:
+            self._follow()
+        elif not self._once(self._place.logs(self._scanner.filter.wants_log)):
+            for hint in hints(self._settings, self._query, self._place.logs(), self._place.where):
+                say(hint)
+            return False
+        return not (self._gaps.incomplete or self._place.unreadable)
+
+    def _once(self, logs: Sequence[Log]) -> bool:
+        if self._form.export and self._query.picks_records:
+            logs = [log for log in logs if any(search.search(self._scanner, [log]))]
+        if not logs:
+            return False
+        if self._form.export:
+            self._export(logs, self._form.export)
+        elif self._form.errors:
+            self._list_errors(logs)
+        elif self._form.raw and not self._query.picks_records:
+            for log in logs:
+                self._copy(log, 0)
+        else:
+            return bool(self._print(search.search(self._scanner, logs))) or self._query.tail == 0
+        return True
+
+    def _follow(self) -> None:
+        wanted = self._scanner.filter.wants_log
+        if not self._place.logs(wanted):
+            names = dataclasses.replace(self._query, since_ns=None, until_ns=None)
+            for hint in hints(self._settings, names, self._place.logs(), self._place.where):
+                say(hint)
+            say("waiting for a file that matches")
+        if self._form.raw and not self._query.picks_records:
+            copied: dict[Log, int] = {}
+            for logs in search.polled(self._place, wanted):
+                copied |= {log: self._copy(log, copied.get(log, 0)) for log in logs}
+                self._terminal.stop_if_closed()
+        for entries in search.follow(self._scanner, self._place):
+            self._print(entries)
+            self._terminal.stop_if_closed()
+
+    def _copy(self, log: Log, start: int) -> int:
+        for data in originals.original_bytes(log, start, log.end, self._gaps):
+            self._terminal.write(data)
+        return log.end
+
+    def _print(self, entries: Iterator[Entry]) -> int:
+        if not self._form.raw:
+            return self._printer.print(entries)
+        count = 0
+        for data in originals.bytes_of_records(entries, self._gaps):
+            self._terminal.write(data)
+            count += 1
+        return count
+
+    def _list_errors(self, logs: Sequence[Log]) -> None:
+        errors = distinct_errors(search.search(self._scanner, logs))
+        if not errors:
+            say(f"no crash or error in {_count(logs)}")
+        elif self._form.json:
+            self._terminal.write(b"".join(dumps(error_document(each)) + b"\n" for each in errors))
+        else:
+            self._terminal.print(list(error_lines(errors, self._terminal, self._settings.timezone)))
+
+    def _export(self, logs: Sequence[Log], directory: Path) -> None:
+        watched = Path(self._place.where)
+        if directory.resolve().is_relative_to(watched) and any(log.seen for log in logs):
+            raise CannotInspect(
+                f"a sidecar would forward what is exported into {watched}; choose another directory"
+            )
+        size = originals.export(logs, directory, self._gaps)
+        say(f"exported {_count(logs)}, {format_size(size)}, to {directory}")
+
+
+def _count(logs: Sequence[Log]) -> str:
+    return "1 file" if len(logs) == 1 else f"{len(logs):,} files"

@@ -1,0 +1,80 @@
+"""Records as text or as JSON."""
+
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
+
+from logsidecar.inspection.logs.entries import Entry
+from logsidecar.inspection.places.place import Log
+from logsidecar.inspection.terminal import Terminal, plain
+from logsidecar.records.encoding import ndjson
+from logsidecar.records.model import Records
+from logsidecar.records.text import TextFormatter
+
+# Few enough that a batch of the longest records is still small.
+_BATCH_RECORDS = 256
+
+
+class RecordPrinter:
+    def __init__(
+        self, terminal: Terminal, *, as_json: bool, times: bool, in_groups: bool, sparse: bool
+    ) -> None:
+        """`in_groups` parts them as grep does. `sparse` ones may be long in coming."""
+        self._terminal = terminal
+        self._as_json = as_json
+        self._in_groups = in_groups
+        self._batch = 1 if sparse and terminal.is_tty else _BATCH_RECORDS
+        self._formatter = TextFormatter(terminal.colour, times)
+        self._last: tuple[Log, int] | None = None
+        self._pod_width = 0
+
+    def print(self, entries: Iterator[Entry]) -> int:
+        """Returns how many there were."""
+        count = 0
+        while batch := list(islice(entries, self._batch)):
+            count += len(batch)
+            if self._as_json:
+                self._terminal.write(ndjson(list(_runs(batch))))
+            else:
+                self._terminal.write(self._text(batch).encode(errors="backslashreplace"))
+        return count
+
+    def _text(self, batch: list[Entry]) -> str:
+        if not (self._in_groups or batch[0].log.pod):
+            return self._formatter.format(list(_runs(batch)))
+        # An empty run prints nothing, but widens the prefixes.
+        self._formatter.format([run.slice(0, 0) for run in _runs(batch)])
+        self._pod_width = max(self._pod_width, *(len(_pod(entry.log)) for entry in batch))
+        return "".join(map(self._one, batch))
+
+    def _one(self, entry: Entry) -> str:
+        text = self._formatter.format(list(_runs([entry])))
+        if entry.log.pod:
+            pod = f"{_pod(entry.log):{self._pod_width}} "
+            text = pod + text[:-1].replace("\n", f"\n{pod}") + "\n"
+        if self._in_groups and self._last not in (None, (entry.log, entry.offset)):
+            text = f"--\n{text}"
+        self._last = entry.log, entry.end
+        return text
+
+
+def _pod(log: Log) -> str:
+    return plain(log.pod.rpartition("/")[2])
+
+
+def _runs(entries: Iterable[Entry]) -> Iterator[Records]:
+    for _, group in groupby(entries, key=lambda entry: id(entry.run)):
+        members = list(group)
+        log, run, rows = members[0].log, members[0].run, [entry.row for entry in members]
+        extras = {at: run.extras[row] for at, row in enumerate(rows) if row in run.extras}
+        for at, entry in enumerate(members):
+            if entry.is_context:
+                extras[at] = {**entry.extra, "context": True}
+        origin = {"pod": log.pod.rpartition("/")[2], **log.labels} if log.pod else {}
+        yield Records(
+            origin | dict(run.common) if origin else run.common,
+            [run.offsets[row] for row in rows],
+            [run.messages[row] for row in rows],
+            [run.times[row] for row in rows],
+            [run.levels[row] for row in rows],
+            extras,
+        )

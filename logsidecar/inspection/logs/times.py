@@ -1,0 +1,44 @@
+"""Times as people type them."""
+
+import re
+from datetime import datetime, time, timedelta, tzinfo
+
+from logsidecar.settings import values
+from logsidecar.units import NS_PER_S
+
+ACCEPTED = "a duration such as 5m, a time such as 14:30, or a date such as 2026-03-01T14:30:00Z"
+_DAYS_AGO = {"today": 0, "yesterday": 1}
+_CLOCK = re.compile(r"\d\d?:\d\d(:.*|[Z+-].*)?")
+
+
+def parse_time(text: str, zone: tzinfo | None, now: datetime) -> int:
+    """Nanoseconds since the epoch. Raises ValueError. `zone` None is the process's."""
+    try:
+        return round(_parse(values.clean(text), zone, now).timestamp() * 1e6) * 1000
+    except (ValueError, OverflowError, OSError):
+        raise ValueError(ACCEPTED) from None
+
+
+def _parse(text: str, zone: tzinfo | None, now: datetime) -> datetime:
+    word, today = text.lower(), now.astimezone(zone).date()
+    if word == "now":
+        return now
+    if word in _DAYS_AGO:
+        return datetime.combine(today - timedelta(_DAYS_AGO[word]), time(), zone)
+    if re.fullmatch(r"@\d+(\.\d+)?|\d{10}(\.\d+)?", text):
+        return datetime.fromtimestamp(float(text.removeprefix("@")), zone)
+    if _CLOCK.fullmatch(text):
+        clock = time.fromisoformat(text if text[2] == ":" else f"0{text}")
+        moment = datetime.combine(today, clock, clock.tzinfo or zone)
+        return moment - timedelta(1) if moment.timestamp() > now.timestamp() else moment
+    if re.match(r"\d{4}-", text):
+        moment = datetime.fromisoformat(text.upper())
+        return moment if moment.tzinfo else moment.replace(tzinfo=zone)
+    return now - timedelta(seconds=values.duration(word.removeprefix("-").removesuffix("ago")))
+
+
+def format_time(time_ns: int, zone: tzinfo | None) -> str:
+    try:
+        return f"{datetime.fromtimestamp(time_ns // NS_PER_S, zone):%Y-%m-%d %H:%M:%S}"
+    except (ValueError, OverflowError, OSError):
+        return f"@{time_ns // NS_PER_S}"

@@ -1,0 +1,186 @@
+"""The logs that the object storage sink uploaded, of any number of pods."""
+
+import contextlib
+import io
+import logging
+import os
+import re
+from collections import OrderedDict, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import IO, Any, NamedTuple
+
+from obstore.store import LocalStore, ObjectStore
+
+from logsidecar.delivery.sinks.objects.bucket import PACKED, STORE_ERRORS, explain, open_store
+from logsidecar.inspection import CannotInspect
+from logsidecar.inspection.logs.scan import DISORDER_NS
+from logsidecar.inspection.places.place import Log, Part, Segments, piece_starts
+from logsidecar.names import StreamName
+from logsidecar.settings.model import mask_url
+from logsidecar.streams.model import Chunk, Missing
+from logsidecar.streams.segments import DamagedSegment, Header, PieceHeader, read_header
+from logsidecar.units import KIB, MIB, NS_PER_S
+
+logger = logging.getLogger(__name__)
+
+_KEY = re.compile(r"(?P<name>.*)\.(?P<stream>[0-9a-f]{20})\.\d{16}\.(?:zst|gz)")
+_POD = re.compile(r"(?:^|/)([^/]+/[^/]+)/(?:session_[\d_-]+|no-session)/")
+_HEADER_BYTES = 16 * KIB  # nearly always enough
+_PARALLEL_REQUESTS = 16
+_CACHED_BYTES = 64 * MIB
+_CLOCK_SKEW_NS = 900 * NS_PER_S  # S3 refuses a client whose clock is further out
+
+
+class _Upload(NamedTuple):
+    start: int
+    end: int
+    size: int  # differs from `end - start` if it is redacted
+    key: str
+    at: int
+
+
+class UploadedLog(Log):
+    def __init__(self, piece: PieceHeader, header: Header, pod: str, segments: Segments) -> None:
+        super().__init__(StreamName(piece.stream, piece.file, header.root), segments)
+        self.pod, self.labels, self.finished = pod, header.about.get("labels") or {}, True
+        self.uploads: set[_Upload] = set()
+        self._parts: list[Part] = []
+
+    def lay_out(self) -> None:
+        """Ranges overlap if a sidecar lost its state; redaction makes them longer or shorter."""
+        self._parts, covered, shift = [], 0, 0
+        for start, end, size, key, at in sorted(self.uploads):
+            if end <= covered:
+                continue
+            overlap = max(0, covered - start)
+            if size != end - start:  # there is no telling where the overlap ends, so it repeats
+                shift, overlap = shift + overlap, 0
+            first = start + shift
+            self._parts.append(Part(first + overlap, first + size, key, at + overlap))
+            covered, shift, self.end = end, shift + size - (end - start), first + size
+
+    def parts(self) -> Sequence[Part]:
+        return self._parts
+
+    def oldest(self) -> int:
+        return self._parts[0].start if self._parts else self.end
+
+    def read_some(self, offset: int, size: int) -> Chunk | Missing:
+        part = self.part_from(offset)
+        if part is None or offset < part.start:
+            return Missing(part.start if part else self.end, "they are not in the bucket")
+        try:
+            return self._segments.read(self.stream.id, part, offset, size)
+        except (FileNotFoundError, DamagedSegment) as error:
+            return Missing(part.end, f"cannot read {part.segment}: {explain(error)}")
+
+
+class Bucket:
+    def __init__(self, url: str, options: Mapping[str, Any], since_ns: int | None) -> None:
+        """`options` are a sink's."""
+        self.where = mask_url(url)
+        self.unreadable: set[str] = set()
+        self._url = url.rstrip("/")
+        self._since_ns = since_ns
+        self._segments = Segments(self._download)
+        self._downloads: OrderedDict[str, bytes] = OrderedDict()
+        self._logs: dict[str, UploadedLog] = {}
+        self._sizes: dict[str, int] = {}
+        self._unread: dict[str, list[str]] | None = None  # keys by stream
+        with self._explained():
+            is_copy = url.startswith("file://")
+            self._store: ObjectStore = (
+                LocalStore(os.path.abspath(url[7:])) if is_copy else open_store(url, options)
+            )
+
+    def close(self) -> None:
+        self._downloads.clear()
+
+    def logs(self, wanted: Callable[[Log], bool] = lambda log: True) -> list[UploadedLog]:
+        """Reads one header of each stream, for its name, and the rest of those that are wanted."""
+        with self._explained():
+            if self._unread is None:
+                self._unread = self._list()
+                packed = self._unread.pop(PACKED, [])
+                self._read_headers([*packed, *(keys.pop() for keys in self._unread.values())])
+            self._read_headers(
+                key
+                for stream in list(self._unread)
+                if stream not in self._logs or wanted(self._logs[stream])
+                for key in self._unread.pop(stream)
+            )
+        chosen = sorted(filter(wanted, self._logs.values()), key=lambda log: log.order)
+        for log in chosen:
+            log.lay_out()
+        return chosen
+
+    def _list(self) -> dict[str, list[str]]:
+        keys, uploaded_ns = defaultdict(list), {}
+        for page in self._store.list():
+            for found in page:
+                if match := _KEY.fullmatch(key := found["path"]):
+                    is_packed = match["name"].rpartition("/")[2] == PACKED
+                    keys[PACKED if is_packed else match["stream"]].append(key)
+                    self._sizes[key] = found["size"]
+                    uploaded_ns[key] = found["last_modified"].timestamp() * NS_PER_S
+        oldest_ns = (self._since_ns or 0) - DISORDER_NS - _CLOCK_SKEW_NS
+        recent = {
+            name: [key for key in each if uploaded_ns[key] >= oldest_ns]
+            for name, each in keys.items()
+        }
+        # With nothing recent, the newest tell the user how far back to go.
+        newest = {name: [max(each, key=uploaded_ns.__getitem__)] for name, each in keys.items()}
+        return {name: each for name, each in recent.items() if each} or newest
+
+    def _read_headers(self, keys: Iterable[str]) -> None:
+        keys = list(keys)
+        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
+            for key, header in zip(keys, pool.map(self._read_header, keys), strict=True):
+                if header:
+                    self._enter(key, header)
+
+    def _read_header(self, key: str) -> Header | None:
+        try:
+            with contextlib.suppress(DamagedSegment):
+                length = min(_HEADER_BYTES, self._sizes[key])
+                start = self._store.get_range(key, start=0, length=length) if length else b""
+                header = read_header(io.BytesIO(bytes(start)))
+                if header.length < _HEADER_BYTES:
+                    return header
+            return read_header(io.BytesIO(bytes(self._store.get(key).bytes())))
+        except (FileNotFoundError, DamagedSegment) as error:
+            self.unreadable.add(key)
+            logger.warning("cannot read %s/%s: %s", self.where, key, explain(error))
+            return None
+
+    def _enter(self, key: str, header: Header) -> None:
+        pod = _POD.search(f"{self._url.partition('://')[2]}/{key}")
+        for piece, at in zip(header.pieces, piece_starts(header), strict=True):
+            if piece.stream not in self._logs:
+                log = UploadedLog(piece, header, pod[1] if pod else "", self._segments)
+                self._logs[piece.stream] = log
+            log = self._logs[piece.stream]
+            log.uploads.add(_Upload(piece.start, piece.end, piece.size, key, at))
+            log.head = log.head or bytes.fromhex(piece.head)
+            log.written_ns = max([log.written_ns, *(time_ns for _, time_ns in piece.marks)])
+
+    def _download(self, key: str) -> IO[bytes]:
+        if key not in self._downloads:
+            with self._explained():
+                content = bytes(self._store.get(key).bytes())
+            room = _CACHED_BYTES - len(content) - sum(map(len, self._downloads.values()))
+            while room < 0 and self._downloads:
+                room += len(self._downloads.popitem(last=False)[1])
+            self._downloads[key] = content
+        self._downloads.move_to_end(key)
+        return io.BytesIO(self._downloads[key])
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except STORE_ERRORS as error:
+            if isinstance(error, FileNotFoundError) and self._logs:
+                raise  # one object has been deleted since the listing
+            raise CannotInspect(f"cannot read {self.where}: {explain(error)}") from None

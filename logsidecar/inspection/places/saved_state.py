@@ -1,0 +1,178 @@
+"""Reads a state directory's database, whether or not a sidecar is writing it."""
+
+import contextlib
+import json
+import logging
+import os
+import shutil
+import socket
+import sqlite3
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from logsidecar.inspection import CannotInspect
+from logsidecar.streams import files
+from logsidecar.streams.archive import ARCHIVE, Archive
+from logsidecar.streams.segments import SUFFIXES, DamagedSegment, read_header
+from logsidecar.streams.state import database, lock, recovery
+from logsidecar.streams.state.catalog import Catalog
+
+log = logging.getLogger(__name__)
+
+# SQLite can refuse for a moment while a sidecar starts or stops.
+_ATTEMPTS = 20
+_PAUSE_S = 0.05
+_SAVE_S = 3
+
+
+class SavedState:
+    """Creates no file beside the database, since the sidecar might not be let to write it.
+
+    Without a usable database it answers from the segments' headers, and `rebuilt` is set.
+    """
+
+    def __init__(self, state_dir: Path) -> None:
+        self.directory = state_dir
+        self.rebuilt = False
+        self._path = state_dir / database.FILE_NAME
+        self._held = contextlib.ExitStack()
+        self._connection: sqlite3.Connection | None = None
+        self._shared = False  # reads through the sidecar's write-ahead log, and sees its commits
+        self._files: list[tuple[int, ...] | None] = []
+        self._openings = 0
+
+    def close(self) -> None:
+        self._held.close()
+        self._connection = None
+
+    def version(self) -> tuple[int, int]:
+        """Changes whenever the answer to a query may have."""
+        commits = self.query("PRAGMA data_version")[0][0]
+        return self._openings, commits
+
+    def meta(self) -> dict[str, Any]:
+        return {key: json.loads(text) for key, text in self.query("SELECT * FROM meta")}
+
+    def keeps_listing(self, segment: str) -> bool:
+        """Of a segment that is gone. A sidecar deletes one first, and saves that a moment later."""
+        deadline = time.monotonic() + (_SAVE_S if lock.running_owner(self.directory) else 0)
+        while self.query("SELECT 1 FROM segments WHERE name = ?", segment):
+            if time.monotonic() >= deadline:
+                return True
+            time.sleep(_PAUSE_S)
+        return False
+
+    def query(self, statement: str, *parameters: Any) -> list[Any]:
+        return self.query_together((statement, *parameters))[0]
+
+    def query_together(self, *queries: tuple[Any, ...]) -> list[list[Any]]:
+        """The answers are of one moment. A longer read would hold up the sidecar's checkpoints."""
+        problem = "it keeps changing"
+        for _ in range(_ATTEMPTS):
+            try:
+                connection = self._connection or self._open()
+                with _transaction(connection):
+                    answers = [connection.execute(text, rest).fetchall() for text, *rest in queries]
+                if self._is_current():
+                    return answers
+            except sqlite3.Error as error:
+                if database.is_damage(error) and self._is_current():
+                    log.warning("%s is damaged (%s); reading the archive alone", self._path, error)
+                    self.close()
+                    self._use(_index_headers(self.directory), shared=False, rebuilt=True)
+                    continue
+                problem = str(error)
+                time.sleep(_PAUSE_S)
+            except OSError as error:
+                problem = error.strerror or str(error)
+                time.sleep(_PAUSE_S)
+            self.close()
+        raise CannotInspect(f"cannot read {self._path} as uid {os.geteuid()}: {problem}")
+
+    def _is_current(self) -> bool:
+        now = self._look()
+        if self._shared:
+            return [each and each[0] for each in now] == [each and each[0] for each in self._files]
+        return now == self._files
+
+    def _look(self) -> list[tuple[int, ...] | None]:
+        return [_signature(f"{self._path}{suffix}") for suffix in ("", "-wal", "-shm")]
+
+    def _open(self) -> sqlite3.Connection:
+        self._files = main, wal, index = self._look()
+        if not main:
+            return self._use(_index_headers(self.directory), shared=False, rebuilt=True)
+        shared = bool(wal and index) and not self._is_written_elsewhere()
+        if shared or not wal:
+            address = f"{self._path.as_uri()}?{'mode=ro' if shared else 'immutable=1'}"
+            connection = sqlite3.connect(address, uri=True, isolation_level=None)
+        else:
+            scratch = self._held.enter_context(tempfile.TemporaryDirectory())
+            for suffix in ("", "-wal"):
+                shutil.copyfile(f"{self._path}{suffix}", f"{scratch}/copy{suffix}")
+            connection = sqlite3.connect(f"{scratch}/copy", isolation_level=None)
+        self._use(connection, shared=shared, rebuilt=False)
+        if not database.format_of(connection):  # a sidecar is creating it
+            return self._use(_index_headers(self.directory), shared=False, rebuilt=True)
+        return connection
+
+    def _use(
+        self, connection: sqlite3.Connection, *, shared: bool, rebuilt: bool
+    ) -> sqlite3.Connection:
+        self._held.callback(connection.close)
+        self._connection, self._shared, self.rebuilt = connection, shared, rebuilt
+        self._openings += 1
+        return connection
+
+    def _is_written_elsewhere(self) -> bool:
+        """The log's index is shared memory, which does not reach from one host to another."""
+        _, _, host = (lock.running_owner(self.directory) or "").partition(" on ")
+        return host not in ("", socket.gethostname())
+
+
+@contextlib.contextmanager
+def _transaction(connection: sqlite3.Connection) -> Iterator[None]:
+    connection.execute("BEGIN")
+    try:
+        yield
+    finally:
+        connection.rollback()
+
+
+def _signature(path: str) -> tuple[int, ...] | None:
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def segment_paths(state_dir: Path) -> list[Path]:
+    found = (state_dir / ARCHIVE).glob("*")
+    return sorted(path for path in found if path.suffix in SUFFIXES.values())
+
+
+def _index_headers(state_dir: Path) -> sqlite3.Connection:
+    catalog = Catalog(database.open_in_memory(), [])
+    archive = Archive(state_dir, catalog)
+    found = []
+    for path in segment_paths(state_dir):
+        try:
+            with path.open("rb") as file:
+                header, disk_bytes = read_header(file), files.allocated(os.fstat(file.fileno()))
+        except (DamagedSegment, OSError) as error:
+            log.warning("cannot read %s: %s", path, error)
+            continue
+        for piece in header.pieces:
+            del piece.marks[:-1]
+        found.append((f"{ARCHIVE}/{path.name}", disk_bytes, header))
+        catalog.meta["root"] = header.root
+    # A stream's shared segment, if it has one, holds its last piece.
+    found.sort(key=lambda each: (len(each[2].pieces) > 1, each[2].pieces[0].start))
+    for name, disk_bytes, header in found:
+        recovery.adopt_segment(catalog, archive, name, disk_bytes, header)
+    catalog.save()
+    return catalog.connection

@@ -1,0 +1,217 @@
+"""A log on a volume: its archive, then its live file, which a sidecar may be cutting.
+
+A sidecar saves `archived` before it frees any byte, and saves `intent` and a raised `cut_serial`
+before it moves any. So bytes read from the live file are right if the saved stream says the same
+after the read as before it. Otherwise they are read again.
+"""
+
+import dataclasses
+import os
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Protocol, TypeVar
+
+from logsidecar.inspection.places.place import EXPIRED, RECORD_SPAN_BYTES, Log, Part, Segments
+from logsidecar.inspection.places.saved_state import SavedState
+from logsidecar.names import StreamName
+from logsidecar.streams.model import Chunk, Fingerprint, Mark, Missing, Stream
+from logsidecar.streams.segments import DamagedSegment
+from logsidecar.streams.state import recovery
+from logsidecar.streams.state.catalog import marks_within
+from logsidecar.streams.state.lock import running_owner
+from logsidecar.streams.tailing import content
+from logsidecar.units import NS_PER_S
+
+T = TypeVar("T")
+
+_MARKS = """SELECT offset, time_ns FROM marks WHERE stream = ?1 AND offset < ?3 AND offset >=
+    (SELECT coalesce(max(offset), 0) FROM marks WHERE stream = ?1 AND offset <= ?2) ORDER BY 1"""
+_PARTS = "SELECT start, end, segment, at FROM pieces WHERE stream = ? ORDER BY start"
+_MAX_OWN_MARKS = 64
+_BUSY_NS = NS_PER_S
+_WRITE_S = 0.02
+_CUT_S = 10
+
+
+class Home(Protocol):
+    state: SavedState
+    segments: Segments
+
+    def update(self, log: "LiveLog") -> None:
+        """Brings `log.saved` up to what the sidecar has saved."""
+
+    def descriptor(self, log: "LiveLog") -> int:
+        """Raises OSError."""
+
+
+class _Gone(Exception):
+    """The live file no longer holds the stream."""
+
+
+class LiveLog(Log):
+    def __init__(self, home: Home, saved: Stream, root: str, *, seen: bool) -> None:
+        super().__init__(StreamName(saved.id, saved.file, root), home.segments)
+        self.saved = saved  # made up, if no sidecar has seen the file
+        self.seen = seen
+        self.end, self.written_ns = saved.end, saved.mtime_ns
+        self.head = bytes.fromhex(saved.head)
+        self.path = saved.path
+        self.looked_at = (-1, 0)  # the live file's size and time stamp
+        self.problem = ""  # why the live file cannot be read
+        self._home = home
+        self._parts: tuple[int, list[Part]] = (0, [])
+        self._stuck_serial = -1
+        self._fingerprint = Fingerprint()  # just before `end`
+        self._marks: list[Mark] = []  # of what the sidecar has not seen
+
+    def parts(self) -> Sequence[Part]:
+        if self._parts[0] != self.saved.archived:
+            rows = self._home.state.query(_PARTS, self.saved.id)
+            self._parts = self.saved.archived, list(map(Part._make, rows))
+        return self._parts[1]
+
+    def oldest(self) -> int:
+        parts = self.parts()
+        return parts[0].start if parts else self.end if self.saved.closed else self.saved.archived
+
+    def live_markers(self) -> tuple[int, Mapping[str, str]]:
+        return (self.end + 1 if self.saved.closed else self.saved.archived), self.saved.markers
+
+    def refresh(self) -> None:
+        """Finds the present end."""
+        try:
+            end, status, self._fingerprint, head = self._steadily(self._measure)
+        except _Gone:
+            self.head = self.head or bytes.fromhex(self.saved.head)
+            self.end = max(self.end, self.saved.end)
+            self.written_ns = max(self.written_ns, self.saved.mtime_ns)
+            self.finished = True
+            if not self.seen:  # whatever the file holds from now on is another log
+                self.saved = dataclasses.replace(self.saved, closed=True)
+            return
+        if end > self.end:
+            self._marks = [*self._marks[-_MAX_OWN_MARKS:], (self.end, status.st_mtime_ns)]
+        self.end, self.head, self.finished = (
+            max(end, self.end),
+            head or bytes.fromhex(self.saved.head),
+            False,
+        )
+        self.written_ns = status.st_mtime_ns
+        self.looked_at = status.st_size, status.st_mtime_ns
+
+    def finish_line(self) -> None:
+        """A reader can see half of a write, so a busy file is given a moment to end its line."""
+        end = self.end
+        if not (end and self.seekable and time.time_ns() - self.written_ns < _BUSY_NS):
+            return
+        last = self.read(end - 1, 1)
+        if isinstance(last, Missing) or last.data == b"\n":
+            return
+        time.sleep(_WRITE_S)
+        self.refresh()
+        more = self.read(end, RECORD_SPAN_BYTES)
+        if isinstance(more, Chunk) and b"\n" in more.data:
+            self.end = end + more.data.index(b"\n") + 1
+
+    def _measure(self, fd: int, stream: Stream) -> tuple[int, os.stat_result, Fingerprint, bytes]:
+        status = os.fstat(fd)
+        end = stream.layout.end_for(status.st_size)
+        start = min(end, max(stream.archived, end - content.FINGERPRINT_BYTES))
+        head = b"" if stream.archived else content.read_range(fd, stream.layout, 0, 4)
+        return end, status, content.take_fingerprint(fd, stream.layout, start, end), head
+
+    def read_some(self, offset: int, size: int) -> Chunk | Missing:
+        def read(fd: int, stream: Stream) -> bytes:
+            if offset < stream.archived:
+                return b""
+            return content.read_range(fd, stream.layout, offset, offset + size)
+
+        if offset >= self.saved.archived:
+            try:
+                data = self._steadily(read)
+            except _Gone:
+                data = b""
+            if data:
+                return self._with_marks(offset, data)
+            if offset >= self.saved.archived:
+                reason = self.problem or self.saved.loss or "their file is gone or was truncated"
+                return Missing(max(self.end, offset + size), reason)
+        return self._read_archived(offset, size)
+
+    def _with_marks(self, offset: int, data: bytes) -> Chunk:
+        end, saved = offset + len(data), self.saved
+        marks = self._home.state.query(_MARKS, saved.id, offset, end) if self.seen else []
+        if end > saved.end and self._marks:
+            marks += marks_within(self._marks, max(offset, saved.end), end)
+        fallback = [(offset, self.written_ns or time.time_ns())]
+        return Chunk(offset, data, marks_within(marks or fallback, offset, end))
+
+    def _read_archived(self, offset: int, size: int) -> Chunk | Missing:
+        while True:
+            part = self.part_from(offset)
+            if part is None or offset < part.start:
+                return Missing(part.start if part else self.saved.archived, EXPIRED)
+            try:
+                return self._segments.read(self.saved.id, part, offset, size)
+            except (OSError, DamagedSegment) as error:
+                absent = isinstance(error, FileNotFoundError)
+                if not absent or self._home.state.keeps_listing(part.segment):
+                    reason = getattr(error, "strerror", None) or error
+                    return Missing(part.end, f"cannot read {part.segment}: {reason}")
+                self._parts = (0, [])
+
+    def _steadily(self, action: Callable[[int, Stream], T]) -> T:
+        """What `action` gives while no cut interferes. Raises _Gone."""
+        while True:
+            self._wait_for_cut()
+            before = self.saved
+            if before.closed:
+                raise _Gone
+            try:
+                fd = self._home.descriptor(self)
+                stream = self._settled(before, fd)
+                result = action(fd, stream)
+                # An intent stays saved for as long as its sidecar is stopped or dead.
+                if before.intent and self._settled(before, fd).layout != stream.layout:
+                    continue
+                self.problem = "" if self._is_intact(fd, stream) else "their file was truncated"
+            except FileNotFoundError:
+                self.problem = "their live file is not here"
+            except OSError as error:
+                self.problem = f"cannot read their file as uid {os.geteuid()}: {error.strerror}"
+            self._home.update(self)
+            if _cuts(self.saved) == _cuts(before):
+                if self.problem:
+                    raise _Gone
+                return result
+
+    def _wait_for_cut(self) -> None:
+        """Between a truncate and its last segment, only the sidecar knows where the file begins."""
+        self._home.update(self)
+        deadline = time.monotonic() + _CUT_S
+        while self.saved.intent and self.saved.cut_serial != self._stuck_serial:
+            if time.monotonic() > deadline or not running_owner(self._home.state.directory):
+                self._stuck_serial = self.saved.cut_serial
+            time.sleep(_WRITE_S / 4)
+            self._home.update(self)
+
+    @staticmethod
+    def _settled(saved: Stream, fd: int) -> Stream:
+        """The stream as the sidecar would see it, if it looked now."""
+        stream = dataclasses.replace(saved)
+        if stream.intent:
+            recovery.settle_intent(stream, fd)
+        stream.layout = content.layout_with_gap(stream, fd, os.fstat(fd).st_size)
+        return stream
+
+    def _is_intact(self, fd: int, stream: Stream) -> bool:
+        layout = stream.layout
+        return layout.end_for(os.fstat(fd).st_size) >= stream.archived and all(
+            content.matches(fd, layout, fingerprint)
+            for fingerprint in (stream.fingerprint, self._fingerprint)
+            if fingerprint.start >= stream.archived
+        )
+
+
+def _cuts(stream: Stream) -> tuple[object, ...]:
+    return stream.id, stream.archived, stream.cut_serial, stream.intent, stream.closed

@@ -1,1 +1,0 @@
-"""What `logs`, `status` and `check` print."""

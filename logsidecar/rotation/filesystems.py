@@ -1,0 +1,84 @@
+"""Remembers what each filesystem under DIR can do."""
+
+import logging
+import os
+import sys
+from pathlib import Path
+
+from logsidecar.rotation import policy, syscalls
+from logsidecar.rotation.syscalls import Abilities
+from logsidecar.settings import Settings
+from logsidecar.streams.model import Stream
+
+log = logging.getLogger(__name__)
+
+# With no room or no right to make a scratch file, a punch is the one cut that is safe to try.
+_UNTRIED = Abilities(collapse=False, punch=True, lease=False)
+
+
+class Filesystems:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._by_device: dict[int, Abilities] = {}
+        self._warned = False
+
+    def of(self, stream: Stream) -> Abilities:
+        known = self._by_device.get(stream.device)
+        return known or self._find_out(stream.device, (self._settings.dir / stream.path).parent)
+
+    def at(self, directory: Path) -> Abilities:
+        device = os.stat(directory).st_dev
+        return self._by_device.get(device) or self._find_out(device, directory)
+
+    def cannot_punch(self, stream: Stream) -> None:
+        """A real file has shown what the scratch file did not."""
+        self._by_device[stream.device] = self.of(stream)._replace(collapse=False, punch=False)
+
+    def cannot_collapse(self, stream: Stream) -> None:
+        self._by_device[stream.device] = self.of(stream)._replace(collapse=False)
+
+    def _find_out(self, device: int, directory: Path) -> Abilities:
+        # The state directory comes first, so as to leave no trace among the user's files.
+        state_dir = self._settings.state_dir
+        for place in (state_dir, directory) if _is_on(state_dir, device) else (directory,):
+            try:
+                self._by_device[device] = syscalls.probe(place)
+                return self._by_device[device]
+            except OSError:
+                continue
+        return _UNTRIED
+
+    def describe(self) -> str:
+        """How files are cut in DIR itself."""
+        abilities, wanted = self.at(self._settings.dir), self._settings.rotate_method
+        if wanted == "truncate" or not abilities.punch:
+            self.warn_of_racy_cuts()
+            return "truncate"
+        if wanted == "collapse" and not abilities.collapse:
+            log.warning("this filesystem cannot collapse, so files are cut by punch instead")
+        if wanted == "punch" or not abilities.collapse:
+            return "punch (lossless)"
+        return "collapse or punch (lossless)" if wanted == "auto" else "collapse (lossless)"
+
+    def warn_of_racy_cuts(self, stream: Stream | None = None) -> None:
+        if self._warned:
+            return
+        self._warned = True
+        if self._settings.rotate_method == "truncate":
+            why = "LOGSIDECAR_ROTATE_METHOD is truncate"
+        elif stream and policy.role(self._settings, stream) and self.of(stream).punch:
+            why = "Ray cannot read a job's log with a hole, and this filesystem cannot collapse"
+        else:
+            why = f"this filesystem cannot punch holes on {sys.platform}"
+        log.warning(
+            "%s, so cuts are by truncate, which is racy: a line written in that instant is lost. "
+            "Each such cut is counted and shown in the stream",
+            why,
+        )
+
+
+def _is_on(path: Path, device: int) -> bool:
+    try:
+        return os.stat(path).st_dev == device
+    except OSError:
+        return False

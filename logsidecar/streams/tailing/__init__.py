@@ -1,0 +1,1 @@
+"""Finds the live files under DIR, and follows them as they grow, move and go."""
