@@ -2,9 +2,6 @@
 
 from dataclasses import dataclass, field
 
-# What can become of bytes that a sink no longer lacks. Each is a `<share>_bytes` of SinkTotals.
-SINK_SHARES = ("delivered", "filtered", "refused", "dropped", "skipped")
-
 
 @dataclass(slots=True)
 class Totals:
@@ -29,7 +26,7 @@ class Totals:
 
 @dataclass(slots=True)
 class SinkTotals:
-    """written = delivered + filtered + refused + dropped + skipped + what the sink still lacks"""
+    """written = delivered + filtered + refused + dropped + skipped + lag"""
 
     delivered_bytes: int = 0
     delivered_records: int = 0
@@ -44,13 +41,19 @@ class SinkTotals:
     last_error_ns: int = 0
     failing: bool = False
 
+    @property
+    def settled_bytes(self) -> int:
+        """All that is no longer part of the sink's lag."""
+        unsent = self.filtered_bytes + self.dropped_bytes + self.skipped_bytes
+        return self.delivered_bytes + self.refused_bytes + unsent
+
 
 @dataclass(slots=True)
 class SinkReport:
     name: str
     totals: SinkTotals
     lag_bytes: int
-    lag_s: float  # age of the oldest byte that it lacks
+    lag_s: float  # age of the oldest undelivered byte
 
 
 @dataclass(slots=True)
@@ -68,7 +71,7 @@ class DiskUse:
 
 @dataclass(slots=True)
 class Report:
-    """A running sidecar at one moment."""
+    """A sidecar at one instant."""
 
     budget_bytes: int
     totals: Totals = field(default_factory=Totals)

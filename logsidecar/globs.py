@@ -42,5 +42,11 @@ def without_backup_number(path: str) -> str:
     return _BACKUP_NUMBER.sub("", path)
 
 
+def split_backup_number(path: str) -> tuple[str, int]:
+    """The number is 0 for the original."""
+    original = without_backup_number(path)
+    return original, int(path[len(original) + 1 :] or 0)
+
+
 def _any_of(patterns: Iterable[str]) -> re.Pattern[str]:
     return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")

@@ -7,6 +7,7 @@ import queue
 import re
 import threading
 import time
+import traceback
 from collections.abc import Callable
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
@@ -40,6 +41,8 @@ class StderrHandler(logging.Handler):
         text = f"logsidecar: {level}{one_line(record.getMessage())}\n"
         if record.exc_info:
             text += logging.Formatter().formatException(record.exc_info) + "\n"
+        elif trace := getattr(record, "trace", ""):
+            text += f"{trace}\n"
         self._queue.put(text)
 
     def wait_until_written(self, timeout_s: float) -> None:
@@ -85,6 +88,14 @@ class Warnings:
         self._kinds[kind] = (now, 0)
         self._unresolved.add(kind)
         self._log.warning("%s%s", message, f" (and {since} more times)" if since else "")
+
+    def bug(self, what: str, error: BaseException) -> None:
+        """Once for each place that raises. The error's own text might hold a secret."""
+        frames = "".join(traceback.format_tb(error.__traceback__))
+        if frames not in self._kinds:
+            self._kinds[frames] = (0, 0)
+            trace = f"Traceback (most recent call last):\n{frames}{type(error).__name__}"
+            self._log.error("%s, which is a bug in logsidecar", what, extra={"trace": trace})
 
     def tell_of_recovery(self, kind: object, message: str) -> None:
         """Once for each warning, so that trouble that comes and goes stays as quiet."""

@@ -3,6 +3,9 @@
 import enum
 import re
 from collections.abc import Mapping
+from functools import lru_cache
+
+import stringzilla
 
 from logsidecar.globs import without_backup_number
 
@@ -102,7 +105,8 @@ def _fields_of_name(name: str) -> dict[str, str | int]:
     return {}
 
 
-def has_control_lines(path: str) -> bool:
+@lru_cache(maxsize=512)
+def has_markers(path: str) -> bool:
     return bool(_WORKER_OUTPUT.fullmatch(path.rpartition("/")[2]) and name_fields(path))
 
 
@@ -119,6 +123,8 @@ def markers_after(data: bytes, markers: Mapping[str, str]) -> dict[str, str]:
     """The markers in force after the whole lines of `data`, given those in force before."""
     found = dict(markers)
     for name in ("job_id", "task_name", "actor_name"):
+        if not stringzilla.contains(data, f":{name}:"):  # several times as fast as `rfind`
+            continue
         end = max(data.rfind(b"\n"), 0)
         while (hint := data.rfind(f":{name}:".encode(), 0, end)) >= 0:
             end = data.rfind(b"\n", 0, hint) + 1

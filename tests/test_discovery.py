@@ -4,6 +4,7 @@ import os
 import shlex
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -13,8 +14,8 @@ from tests.support.writers import allocated, append, assert_same, lines, text
 FIRST, SECOND = (f"session_2026-01-02_03-04-0{n}_678901_1" for n in (1, 2))
 # The real program, with file events that are used up or never come.
 WITH_BAD_EVENTS = """
-import errno, time
-from watchfiles import _rust_notify
+import errno
+import watchfiles.main
 from logsidecar.cli import main
 class Silent:
     def __init__(self, *_):
@@ -22,10 +23,9 @@ class Silent:
             raise OSError(errno.ENOSPC, "OS file watch limit reached")
     def __enter__(self): return self
     def __exit__(self, *_): pass
-    def watch(self, *arguments):
-        arguments[-1].wait()
-        return "stop"
-_rust_notify.RustNotify = Silent
+    def watch(self, debounce_ms, step_ms, timeout_ms, stop):
+        return "stop" if stop.wait(timeout_ms / 1000) else "timeout"
+watchfiles.main.RustNotify = Silent
 main()
 """
 # The real program, on a wall clock that a file moves.
@@ -141,8 +141,17 @@ def test_lines_arrive_without_file_events(sidecars, logs, sink, exhausted):
     for count in (1, 2, 3):
         append(logs / "app.log", text("a", count - 1, count))
         wait_for(lambda count=count: messages(sink) == lines("a", 0, count))
-    if exhausted:
-        sidecar.wait_until_said("polling instead")
+
+    def is_distrusted():
+        # A sweep that finds a write over half a second old shows that events do not come.
+        if messages(sink) == lines("a", 0, count := (logs / "app.log").read_text().count("\n")):
+            with (logs / "app.log").open("ab", buffering=0) as file:
+                file.write(text("a", count, count + 1))
+                os.utime(file.fileno(), (time.time() - 1,) * 2)
+        return "polling instead" in sidecar.stderr
+
+    wait_for(is_distrusted)
+    assert ("watch limit" if exhausted else "went unreported") in sidecar.stderr
 
 
 def test_a_clock_that_jumps_stalls_and_repeats_nothing(sidecars, logs, sink, tmp_path):

@@ -45,8 +45,7 @@ def _complete_name(ctx: click.Context, _: click.Parameter, incomplete: str) -> l
 
 
 def _complete_level(_: click.Context, __: click.Parameter, incomplete: str) -> list[str]:
-    levels = ("debug", "info", "warning", "error", "fatal")
-    return [level for level in levels if level.startswith(incomplete)]
+    return [level for level in values.LEVELS if level.startswith(incomplete)]
 
 
 @click.command(
@@ -142,7 +141,7 @@ def _query(settings: Settings, patterns: tuple[str, ...], options: dict[str, Any
     from logsidecar.inspection.logs.query import Query
     from logsidecar.inspection.logs.times import parse_time
 
-    def moment(text: str) -> int:
+    def instant(text: str) -> int:
         return parse_time(text, settings.timezone, datetime.now(UTC))
 
     def regex(text: str) -> re.Pattern[str]:
@@ -154,8 +153,8 @@ def _query(settings: Settings, patterns: tuple[str, ...], options: dict[str, Any
 
     parsed: dict[str, Any] = {}
     parsers = {
-        "since": moment,
-        "until": moment,
+        "since": instant,
+        "until": instant,
         "level": values.level,
         "grep": regex,
         "tail": count,

@@ -1,4 +1,4 @@
-"""A batch in the making, and the steps from which the same batch can be made again."""
+"""A batch in the making, and the moves from which the same batch can be made again."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
@@ -6,10 +6,12 @@ from typing import Any, Literal, NamedTuple
 from logsidecar.account import SinkTotals
 from logsidecar.delivery.sink import Batch, Excerpt
 from logsidecar.records.model import Records
-from logsidecar.streams.model import Cursor, Stream
+from logsidecar.streams.format import InFlight
+from logsidecar.streams.model import Cursor
+from logsidecar.streams.stream import Stream
 
 
-class Step(NamedTuple):
+class Move(NamedTuple):
     """One move of one cursor. Clocks decide where a record ends, so their readings are kept."""
 
     stream: str
@@ -23,7 +25,7 @@ class Step(NamedTuple):
 class Draft:
     created_ns: int
     position: Any = None
-    steps: list[Step] = field(default_factory=list)
+    moves: list[Move] = field(default_factory=list)
     records: list[Records] = field(default_factory=list)
     excerpts: list[Excerpt] = field(default_factory=list)
     cursors: dict[Stream, Cursor] = field(default_factory=dict)  # once it is acknowledged
@@ -39,10 +41,10 @@ class Draft:
     def batch(self) -> Batch:
         return Batch(self.records[:], self.created_ns, self.excerpts[:], self.position)
 
-    def recipe(self) -> dict[str, Any]:
+    def in_flight(self) -> InFlight:
         return {
             "created_ns": self.created_ns,
             "position": self.position,
-            "steps": self.steps,
+            "steps": self.moves,
             "records": self.record_count,
         }

@@ -5,8 +5,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from logsidecar.account import SINK_SHARES
+from logsidecar.account import SinkTotals
 from logsidecar.settings import Settings, SinkSettings
+from logsidecar.streams.format import read_totals
 from logsidecar.streams.model import Cursor
 from logsidecar.streams.store import Store
 from logsidecar.units import format_size
@@ -21,14 +22,12 @@ def enrol_sinks(store: Store, *, all_is_new: bool) -> None:
         if sink.name in catalog.new_sinks:
             from_now = _starts_now(store.settings, sink) and not (all_is_new or store.rebuilt)
             _begin(store, sink.name, from_now)
-        totals = catalog.sinks[sink.name].totals
-        known = sum(getattr(totals, f"{part}_bytes") for part in SINK_SHARES)
-        unseen = catalog.totals.written_bytes - known - catalog.lag_bytes(sink.name)
-        totals.skipped_bytes += max(unseen, 0)
-    for key, document in catalog.meta.items():
-        if key.startswith("sink:") and not document.get("removed"):
+        totals, lag = catalog.sinks[sink.name], catalog.lag_bytes(sink.name)
+        totals.skipped_bytes += max(catalog.totals.written_bytes - totals.settled_bytes - lag, 0)
+    for name in catalog.former_sinks():
+        if not (document := catalog.sink_document(name)).get("removed"):
             document["removed"] = True
-            _report_removed(key.removeprefix("sink:"), document, catalog.totals.written_bytes)
+            _report_removed(name, document, catalog.totals.written_bytes)
 
 
 def _starts_now(settings: Settings, sink: SinkSettings) -> bool:
@@ -38,13 +37,14 @@ def _starts_now(settings: Settings, sink: SinkSettings) -> bool:
 
 def _begin(store: Store, name: str, from_now: bool) -> None:
     for stream in list(store.catalog.streams.values()):
-        offset = stream.end if from_now else store.reader.oldest(stream)
+        offset = stream.end if from_now else store.readers.of(stream).oldest()
         if offset or stream.racy_cuts or stream.closed:
-            store.catalog.move_cursor(stream, name, Cursor(offset, None, stream.racy_cuts))
+            stream.move_cursor(name, Cursor(offset, None, stream.racy_cuts))
 
 
 def _report_removed(name: str, document: Mapping[str, Any], written_bytes: int) -> None:
-    lacked = written_bytes - sum(document["totals"].get(f"{part}_bytes", 0) for part in SINK_SHARES)
+    read_totals(totals := SinkTotals(), document["totals"])
+    lacked = written_bytes - totals.settled_bytes
     if lacked > 0:
         log.warning(
             "sink %s is no longer configured and holds nothing back; it lacks %s",

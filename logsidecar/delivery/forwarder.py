@@ -6,7 +6,6 @@ import time
 from collections.abc import Mapping
 
 from logsidecar import ray
-from logsidecar.account import SinkReport
 from logsidecar.delivery.batching import Batcher
 from logsidecar.delivery.draft import Draft
 from logsidecar.delivery.refusals import Refusals
@@ -17,9 +16,8 @@ from logsidecar.globs import without_backup_number
 from logsidecar.messages import Warnings
 from logsidecar.records.pipeline import Pipeline
 from logsidecar.settings import SinkSettings
-from logsidecar.streams.model import Stream
 from logsidecar.streams.store import Store
-from logsidecar.units import NS_PER_S
+from logsidecar.streams.stream import Stream
 
 _COUNTS = (
     "delivered_bytes",
@@ -43,10 +41,12 @@ class Forwarder:
         self.name = settings.name
         self._store = store
         self._sink = sink
-        self._state = store.catalog.sinks[self.name]
+        self._state = store.catalog.sink_document(self.name)
+        self._totals = store.catalog.sinks[self.name]
+        self.gives_way = bool
         self._batcher = Batcher(store, self.name, sink, Pipeline(store.settings, settings.options))
         self._schedule = self._batcher.schedule
-        self._backoff = Backoff(self.name, self._state.totals)
+        self._backoff = Backoff(self.name, self._totals)
         self._sender = Sender(sink, self._backoff)
         self._refusals = Refusals(store.settings, self.name)
         self._warnings = Warnings(__name__)
@@ -59,7 +59,7 @@ class Forwarder:
             await self._forward()
 
     async def _forward(self) -> None:
-        if recipe := self._state.in_flight:
+        if recipe := self._state["in_flight"]:
             await self._deliver(self._batcher.replay(recipe))
         while self._schedule or not self._draining:
             await self._schedule.wait()
@@ -73,14 +73,14 @@ class Forwarder:
             if draft.records or draft.excerpts:
                 draft.position = self._sink.position()
             await self._deliver(draft)
-            behind = self._store.rotation_behind and not self._draining
+            behind = self.gives_way() and not self._draining
             await asyncio.sleep(min(_YIELD_FACTOR * worked_s, _LONGEST_YIELD_S) if behind else 0)
 
     def drain(self, goals: Mapping[Stream, int]) -> None:
         """Delivers up to these offsets, holding nothing back, and then ends."""
         self._batcher.goals, self._draining = dict(goals), True
         # Without a backlog, a traceback reads better after the output that led to it.
-        has_backlog = sum(self.lacking().values()) > _NO_BACKLOG_BYTES or self._state.totals.failing
+        has_backlog = sum(self.lacking().values()) > _NO_BACKLOG_BYTES or self._totals.failing
         self._schedule.hurry(lambda stream: self._tells_of_a_crash(stream) == has_backlog)
         self._backoff.hurry()
 
@@ -102,31 +102,31 @@ class Forwarder:
     async def _deliver(self, draft: Draft) -> None:
         def extend(but_not_of: frozenset[str]) -> Batch:
             self._batcher.fill(draft, but_not_of)
-            note.update(draft.recipe())
-            self._store.save()
+            note.update(draft.in_flight())
+            self._store.state.save()
             return draft.batch()
 
         if draft.records or draft.excerpts:
-            note, earlier = draft.recipe(), self._state.in_flight or {}
+            note, earlier = draft.in_flight(), self._state["in_flight"] or {}
             if earlier.get("records") == note["records"]:  # the same batch, after a restart
                 note["through"] = earlier.get("through", 0)
-            self._state.in_flight = note
+            self._state["in_flight"] = note
             # On a full disk, forwarding matters more than knowing what to repeat.
             with contextlib.suppress(OSError):
-                await self._store.save_durably()
+                await self._store.state.save_durably()
             outcome = await self._sender.deliver(draft.batch(), extend, note)
             await self._account_for_refusals(draft, outcome)
         self._acknowledge(draft)
 
     def _acknowledge(self, draft: Draft) -> None:
-        totals, was_in_flight = self._state.totals, self._state.in_flight is not None
+        totals, was_in_flight = self._totals, self._state["in_flight"] is not None
         for name in _COUNTS:
             setattr(totals, name, getattr(totals, name) + getattr(draft.counts, name))
-        self._state.in_flight = None
+        self._state["in_flight"] = None
         for stream, cursor in draft.cursors.items():
-            self._store.catalog.move_cursor(stream, self.name, cursor)
+            stream.move_cursor(self.name, cursor)
         if was_in_flight and not self._schedule.ready:  # else the next batch's note saves it
-            self._store.save()
+            self._store.state.save()
 
     async def _account_for_refusals(self, draft: Draft, outcome: Outcome) -> None:
         counts = draft.counts
@@ -162,7 +162,7 @@ class Forwarder:
     @property
     def progress(self) -> tuple[int, ...]:
         """Changes whenever the sink takes anything, even a part of a batch."""
-        totals = self._state.totals
+        totals = self._totals
         return self._sender.accepted_sends, self._sink.bytes_taken, totals.filtered_bytes
 
     def lacking(self) -> dict[Stream, int]:
@@ -172,18 +172,5 @@ class Forwarder:
             each: max((each.end if goals is None else goals.get(each, 0)) - offset, 0)
             for each in streams
             for offset in [each.cursor(self.name).offset]
-            if self._batcher.lacks(each)
+            if self._batcher.is_behind(each)
         }
-
-    def report(self) -> SinkReport:
-        behind = [each for each, size in self.lacking().items() if size]
-        lag_bytes = sum(each.end - each.cursor(self.name).offset for each in behind)
-        # Finding a byte's time can take a read, so only the likeliest streams are asked.
-        likeliest = {
-            *sorted(behind, key=lambda each: each.mtime_ns)[:_STREAMS_TIMED],
-            *sorted(behind, key=lambda e: e.cursor(self.name).offset - e.end)[:_STREAMS_TIMED],
-        }
-        now_ns, reader = time.time_ns(), self._store.reader
-        times = (reader.time_ns_at(each, each.cursor(self.name).offset) for each in likeliest)
-        lag_s = max(now_ns - min(times, default=now_ns), 0) / NS_PER_S
-        return SinkReport(self.name, self._state.totals, lag_bytes, lag_s)

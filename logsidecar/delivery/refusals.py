@@ -9,9 +9,9 @@ from logsidecar.messages import Warnings
 from logsidecar.records.encoding import dumps
 from logsidecar.settings import Settings
 from logsidecar.streams import files
+from logsidecar.streams.format import REFUSED
 from logsidecar.units import format_size
 
-REFUSED = "refused"
 _SHARE_OF_BUDGET = 32
 
 

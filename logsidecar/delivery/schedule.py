@@ -7,7 +7,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 
 from logsidecar.globs import without_backup_number
-from logsidecar.streams.model import Stream
+from logsidecar.streams.stream import Stream
 
 # How long a new file waits for the last line of the one that it replaced.
 _PREDECESSOR_WAIT_S = 5

@@ -12,7 +12,7 @@ from logsidecar.inspection import CannotInspect
 from logsidecar.messages import one_line
 from logsidecar.names import readable_name
 from logsidecar.records.text import printable
-from logsidecar.streams.segments import NewerFormat
+from logsidecar.streams.format import NewerFormat
 
 FAILURE = 1
 _INTERRUPTED = 130

@@ -9,8 +9,8 @@ from typing import Any
 
 import orjson
 
-from logsidecar.records.levels import LEVELS
 from logsidecar.records.model import Records
+from logsidecar.settings.values import LEVELS
 
 _BEFORE_MESSAGE: dict[str | None, bytes] = {None: b'","message":"'}
 _BEFORE_MESSAGE |= {level: b'","level":"%s","message":"' % level.encode() for level in LEVELS}

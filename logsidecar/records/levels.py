@@ -2,7 +2,8 @@
 
 from typing import Any
 
-LEVELS = ("debug", "info", "warning", "error", "fatal")
+from logsidecar.settings.values import LEVELS
+
 RANKS: dict[str | None, int] = {level: rank for rank, level in enumerate(LEVELS)}
 RANKS[None] = RANKS["info"]
 

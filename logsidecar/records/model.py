@@ -12,6 +12,8 @@ CHUNK_BYTES = 256 * KIB
 CHUNK_RECORDS = 4096
 # Of the file's bytes. A bad byte becomes three, which still stays below Loki's 256 KB.
 MAX_RECORD_BYTES = 64 * KIB
+# The most of a file that one record covers, with the colour codes that decoding takes out.
+RECORD_SPAN_BYTES = 2 * MAX_RECORD_BYTES
 
 # All that decoding remembers between chunks. It is JSON, small, and never changed in place.
 Context = Mapping[str, Any]

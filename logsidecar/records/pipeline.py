@@ -2,10 +2,11 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
 from logsidecar import ray
+from logsidecar.boms import utf16_encoding
 from logsidecar.names import StreamName
 from logsidecar.records import filters, parsing, utf16
 from logsidecar.records.assembly import assemble
@@ -35,15 +36,15 @@ class Pipeline:
             custom = None if isinstance(settings.parse, str) else settings.parse
             self._grammar = Traces(partial(parsing.announces, custom=custom))
 
-    def wants(self, stream: StreamName) -> bool:
+    def wants(self, file: str) -> bool:
         include, exclude = self._options.get("INCLUDE"), self._options.get("EXCLUDE")
-        if exclude and exclude.match(stream.file):
+        if exclude and exclude.match(file):
             return False
-        return not include or bool(include.match(stream.file))
+        return not include or bool(include.match(file))
 
     def context_at(self, head: bytes, markers: Mapping[str, str]) -> Context:
         """For starting in mid-stream, given the stream's first bytes and the markers in force."""
-        return _without_empty({"encoding": utf16.encoding_of(head), "markers": dict(markers)})
+        return _without_empty({"encoding": utf16_encoding(head), "markers": dict(markers)})
 
     def decode(
         self,
@@ -84,14 +85,14 @@ class Pipeline:
     ) -> Decoded:
         after = dict(context)
         if offset == 0:
-            after["encoding"] = utf16.encoding_of(data)
+            after["encoding"] = utf16_encoding(data)
         lines = _split(data, offset, after, timing)
         if not hold and lines.end == offset:
             lines = _split(data, offset, after, timing._replace(final=True))
         if lines.full:
             timing = _with_more_to_come(timing)
-        markers = context.get("markers", {}) if _has_markers(stream) else {}
-        changes = take_markers(lines, markers) if _has_markers(stream) else []
+        markers = context.get("markers", {}) if ray.has_markers(stream.path) else {}
+        changes = take_markers(lines, markers) if ray.has_markers(stream.path) else []
 
         grouped = Grouped(len(lines.texts))
         if self._grammar:
@@ -163,11 +164,6 @@ def _split(data: bytes, offset: int, context: Context, timing: Timing) -> Lines:
     if encoding := context.get("encoding"):
         return utf16.split_utf16_lines(data, offset, state, timing, encoding)
     return split_lines(data, offset, state, timing)
-
-
-@lru_cache(maxsize=512)
-def _has_markers(stream: StreamName) -> bool:
-    return ray.has_control_lines(stream.path)
 
 
 def _with_more_to_come(timing: Timing) -> Timing:

@@ -5,12 +5,6 @@ import codecs
 from logsidecar.records.lines import Lines, split_lines
 from logsidecar.records.model import Context, Timing
 
-_ENCODINGS = {codecs.BOM_UTF16_LE: "utf-16-le", codecs.BOM_UTF16_BE: "utf-16-be"}
-
-
-def encoding_of(head: bytes) -> str | None:
-    return _ENCODINGS.get(head[:2])
-
 
 def split_utf16_lines(
     data: bytes, offset: int, state: Context, timing: Timing, encoding: str

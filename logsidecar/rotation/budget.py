@@ -1,16 +1,20 @@
 """Keeps live files, archive and state within DISK_BYTES, and frees room on a full disk."""
 
 import time
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Callable, Iterator
 
 from logsidecar.account import DiskUse
 from logsidecar.messages import Warnings
 from logsidecar.rotation import policy
+from logsidecar.rotation.attempts import Attempts
 from logsidecar.rotation.copier import MAX_PIECES
+from logsidecar.rotation.disk_use import budgeted_bytes, disk_use
 from logsidecar.rotation.finished import FinishedFiles
 from logsidecar.rotation.retention import Retention
-from logsidecar.streams.model import Stream
-from logsidecar.streams.store import Store
+from logsidecar.settings import Settings
+from logsidecar.streams.state.directory import StateDirectory
+from logsidecar.streams.stream import Stream
+from logsidecar.streams.tailing.index import FileIndex
 from logsidecar.units import KIB, MIB, format_size
 
 # Writers do not wait, so freeing starts short of the budget, and goes on far enough to last.
@@ -22,26 +26,26 @@ _MIN_WORTH_A_CUT = 12 * KIB
 _FRUITLESS_PAUSE_S = 2
 _MIN_PAUSE_S, _PAUSE_PER_FILE_S = 0.25, 0.0003
 
-# Cuts a stream early, leaving so many bytes. False if it failed.
-CutEarly = Callable[[Stream, int], Awaitable[bool]]
-
 
 class Budget:
     def __init__(
         self,
-        store: Store,
+        settings: Settings,
+        state: StateDirectory,
+        index: FileIndex,
+        attempts: Attempts,
         finished: FinishedFiles,
-        cut_early: CutEarly,
-        uncuttable: set[Stream],
-        stopping: Callable[[], bool],
+        retention: Retention,
+        now: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._store = store
-        self._settings = store.settings
+        self._settings = settings
+        self._catalog = state.catalog
+        self._reserve = state.reserve
+        self._index = index
+        self._attempts = attempts
         self._finished = finished
-        self._cut_early = cut_early
-        self._uncuttable = uncuttable
-        self._stopping = stopping
-        self._retention = Retention(store)
+        self._retention = retention
+        self._now = now
         self._warnings = Warnings(__name__)
         self._none_finished_until = 0.0
         self._aged_at = 0.0
@@ -49,48 +53,45 @@ class Budget:
         self.is_cutting = False  # and so much that it should have the CPU before delivery
 
     def use(self) -> DiskUse:
-        """Files that the sidecar must leave alone are not its to budget."""
-        return self._store.disk_use(sum(stream.disk_bytes for stream in self._changeable()))
+        live = ((stream, stream.disk_bytes) for stream in self._catalog.live())
+        return self._use_with(budgeted_bytes(self._settings, live))
 
-    def _changeable(self) -> list[Stream]:
-        settings = self._settings
-        return [
-            stream
-            for stream in self._store.catalog.live()
-            if policy.may_cut(settings, stream) or policy.may_remove(settings, stream)
-        ]
+    def _use_with(self, live_bytes: int) -> DiskUse:
+        directories = self._index.directories_in_use()
+        return disk_use(self._settings, live_bytes, directories, self._catalog.segments)
 
     def _excess(self, share: float, reserves: int) -> int:
         """How far use is above a share of the budget, or free space below so many reserves."""
-        store, allowed = self._store, int(self._settings.disk_bytes * share)
-        excess = reserves * store.reserve.size - store.reserve.free_bytes()
+        allowed = int(self._settings.disk_bytes * share)
+        excess = reserves * self._reserve.size - self._reserve.free_bytes()
         if not allowed:
             return excess
-        at_most = store.disk_use(sum(stream.disk_bytes for stream in store.catalog.live())).total
+        at_most = self._use_with(sum(stream.disk_bytes for stream in self._catalog.live())).total
         return max(excess, self.use().total - allowed) if at_most > allowed else excess
 
     def _is_pressed(self) -> bool:
-        return not self._stopping() and self._excess(_ACT_ABOVE, 2) > 0
+        return not self._attempts.stopping and self._excess(_ACT_ABOVE, 2) > 0
 
     def _wanted(self) -> int:
-        return 0 if self._stopping() else self._excess(_FREE_DOWN_TO, 3)
+        return 0 if self._attempts.stopping else self._excess(_FREE_DOWN_TO, 3)
 
     async def enforce(self) -> bool:
         """Returns whether there was pressure."""
-        if time.monotonic() - self._aged_at >= min(max(self._settings.max_age / 10, 1), 60):
-            self._aged_at = time.monotonic()
-            self._retention.expire()
-        totals = self._store.catalog.totals
+        if self._now() - self._aged_at >= min(max(self._settings.max_age / 10, 1), 60):
+            self._aged_at = self._now()
+            if self._settings.max_age:
+                await self._retention.expire(self._settings.max_age)
+        totals = self._catalog.totals
         before = totals.archived_bytes, totals.removed_files
         pressed = self._is_pressed()
         if pressed:
             await self._relieve()
         max_files = self._settings.max_files
-        if 0 < max_files < len(self._store.catalog.streams):
-            surplus = len(self._store.catalog.live()) - max_files
+        if 0 < max_files < len(self._catalog.streams):
+            surplus = len(self._catalog.live()) - max_files
             if surplus > 0:
                 await self._remove_finished(count=surplus + max_files // 10)
-        self._store.reserve.refill()
+        self._reserve.refill()
         self.is_gaining = before != (totals.archived_bytes, totals.removed_files)
         return pressed
 
@@ -98,22 +99,22 @@ class Budget:
         await self._cut_largest(spare=True)
         if (wanted := self._wanted()) > 0:
             await self._remove_finished(size=wanted)
-        self._retention.delete_delivered(self._wanted())
+        await self._retention.delete_delivered(self._wanted())
         if not self._is_pressed():
             return
         self._retention.delete_damaged(self._wanted())
         await self._cut_largest(spare=False)
-        self._retention.delete_delivered(self._wanted())
+        await self._retention.delete_delivered(self._wanted())
         if not self._is_pressed():
             return
         if self._settings.when_full == "drop-oldest":
-            self._retention.drop_loudest(self._worth_dropping())
+            await self._retention.drop_loudest(self._worth_dropping())
         self._warn_if_over()
 
     def _worth_dropping(self) -> int:
         """Nothing that would fit once compressed, and not everything to no avail."""
         # Sinks that work are about to free room themselves.
-        failing = any(sink.totals.failing for sink in self._store.catalog.sinks.values())
+        failing = any(sink.failing for sink in self._catalog.sinks.values())
         use, excess = self.use(), self._excess(_ACT_ABOVE if failing else 1, 1)
         room = min(self._settings.disk_bytes or use.total, use.total)
         if self._can_free_more():
@@ -121,43 +122,45 @@ class Budget:
         return excess if excess <= use.archive else use.archive - room // 8
 
     def _can_free_more(self) -> bool:
-        more_finished = time.monotonic() >= self._none_finished_until
+        more_finished = self._now() >= self._none_finished_until
         return more_finished or bool(self._worth_a_cut(spare=False)[0])
 
     def _worth_a_cut(self, *, spare: bool) -> tuple[list[Stream], int]:
         """Largest first, and how much to leave of each: Ray's viewers read the newest in place."""
-        live = self._store.catalog.live()
+        live = self._catalog.live()
         streams = [each for each in live if policy.may_cut(self._settings, each)]
         share = self._settings.disk_bytes // (2 * len(streams) or 1) or _MAX_SPARED
         spared = min(_MAX_SPARED, share) // (1 if spare else 16)
         least = spared + max(spared // 2, _MIN_WORTH_A_CUT)
-        large = [s for s in streams if s.uncut_bytes >= least and s not in self._uncuttable]
+        large = [
+            s for s in streams if s.uncut_bytes >= least and s not in self._attempts.uncuttable
+        ]
         return sorted(large, key=lambda each: -each.uncut_bytes), spared
 
     async def _cut_largest(self, *, spare: bool) -> None:
         streams, spared = self._worth_a_cut(spare=spare)
-        streams += self._uncuttable  # the trouble may be over
-        totals, budget = self._store.catalog.totals, self._settings.disk_bytes
-        wanted, measured_at = self._wanted(), time.monotonic()
+        streams += self._attempts.uncuttable  # the trouble may be over
+        totals, budget = self._catalog.totals, self._settings.disk_bytes
+        wanted, measured_at = self._wanted(), self._now()
         for stream in streams:
-            if wanted <= 0 or self._stopping():
+            if wanted <= 0 or self._attempts.stopping:
                 break
             self.is_cutting = wanted > max(budget // 4, _MAX_SPARED)
             freed, compressed = stream.freed, totals.compressed_bytes
-            await self._cut_early(stream, spared)
+            await self._attempts.cut(stream, spared)
             wanted -= stream.freed - freed - (totals.compressed_bytes - compressed)
-            if time.monotonic() - measured_at > self.pause_s:
-                self._shed_while_cutting()
-                wanted, measured_at = self._wanted(), time.monotonic()
+            if self._now() - measured_at > self.pause_s:
+                await self._shed_while_cutting()
+                wanted, measured_at = self._wanted(), self._now()
         self.is_cutting = False
 
-    def _shed_while_cutting(self) -> None:
+    async def _shed_while_cutting(self) -> None:
         """Cutting hundreds of files takes a while, and text that hardly compresses gains little."""
         use, budget = self.use(), self._settings.disk_bytes
         if budget and use.total > budget * _ACT_ABOVE:
-            self._retention.delete_delivered(use.archive + use.state - budget // 2)
+            await self._retention.delete_delivered(use.archive + use.state - budget // 2)
             if self._settings.when_full == "drop-oldest":
-                self._retention.drop_loudest(
+                await self._retention.drop_loudest(
                     self.use().archive + use.state - int(budget * _FREE_DOWN_TO)
                 )
             self._warn_if_over()
@@ -165,25 +168,25 @@ class Budget:
     @property
     def pause_s(self) -> float:
         """Between measurements under pressure, each of which looks at every file."""
-        return max(_MIN_PAUSE_S, len(self._store.catalog.streams) * _PAUSE_PER_FILE_S)
+        return max(_MIN_PAUSE_S, len(self._catalog.streams) * _PAUSE_PER_FILE_S)
 
     async def _remove_finished(self, *, size: int = 0, count: int = 0) -> None:
-        if time.monotonic() < self._none_finished_until:
+        if self._now() < self._none_finished_until:
             return
         for batch in self._finished_batches(size, count):
             try:
                 await self._finished.remove(batch)
             except OSError as error:
-                self._store.catalog.totals.rotation_errors += 1
+                self._catalog.totals.rotation_errors += 1
                 self._warnings.warn("remove", f"cannot archive finished files: {error}")
                 break
-            if self._stopping():
+            if self._attempts.stopping:
                 break
 
     def _finished_batches(self, size: int, count: int) -> Iterator[list[Stream]]:
         """The longest idle first."""
         batch: list[Stream] = []
-        for stream in sorted(self._store.catalog.live(), key=lambda each: each.mtime_ns):
+        for stream in sorted(self._catalog.live(), key=lambda each: each.mtime_ns):
             if size <= 0 and count <= 0:
                 break
             if self._finished.is_removable(stream):
@@ -193,12 +196,12 @@ class Budget:
                 yield batch
                 batch = []
         else:
-            self._none_finished_until = time.monotonic() + _FRUITLESS_PAUSE_S
+            self._none_finished_until = self._now() + _FRUITLESS_PAUSE_S
         yield batch
 
     def _warn_if_over(self) -> None:
         budget, use = self._settings.disk_bytes, self.use()
-        if self._store.reserve.free_bytes() < self._store.reserve.size:
+        if self._reserve.free_bytes() < self._reserve.size:
             trouble = "the disk is full"
         elif budget and use.total > budget:
             trouble = f"{format_size(use.total)} are in use, over the {format_size(budget)} budget"

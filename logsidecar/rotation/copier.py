@@ -7,14 +7,17 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from logsidecar import ray
-from logsidecar.rotation import policy
+from logsidecar.concurrency import on_disk_thread
+from logsidecar.settings import Settings
 from logsidecar.streams import files
-from logsidecar.streams.archive import segment_name
-from logsidecar.streams.model import Chunk, Fingerprint, Stream, Unavailable
-from logsidecar.streams.segments import PieceHeader, SegmentBuilder
-from logsidecar.streams.state import recovery
-from logsidecar.streams.store import Store
+from logsidecar.streams.archive import Archive, segment_name
+from logsidecar.streams.format import PieceHeader, live_document
+from logsidecar.streams.model import Chunk, Fingerprint, Stale, Unavailable
+from logsidecar.streams.segments import SegmentBuilder
+from logsidecar.streams.state.directory import StateDirectory
+from logsidecar.streams.stream import Stream
 from logsidecar.streams.tailing import content
+from logsidecar.streams.tailing.live import LiveFiles
 
 # Keeps a shared segment's header, which is read whole, small.
 MAX_PIECES = 1000
@@ -31,23 +34,31 @@ class Copy(NamedTuple):
 
 
 class Copier:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-        self.thawed = asyncio.Event()
-        self.thawed.set()
+    def __init__(
+        self, settings: Settings, state: StateDirectory, live: LiveFiles, archive: Archive
+    ) -> None:
+        self._settings = settings
+        self._state = state
+        self._live = live
+        self._archive = archive
+        self.idle = asyncio.Event()
+        self.idle.set()
         self.alive_at = time.monotonic()
 
-    def read(self, stream: Stream, end: int, most: int) -> Copy | None:
-        """None if the file has changed under the stream. Nothing past `most` is relied on."""
-        live, start = self._store.live, stream.archived
-        chunk = live.read(stream, start, end)
-        after = chunk and live.read(stream, end, min(end + content.FINGERPRINT_BYTES, most))
-        return self.describe(stream, chunk, after.data) if chunk and after else None
+    def read(self, stream: Stream, end: int, synced: int) -> Copy | None:
+        """None if the file has changed under the stream. Nothing past `synced` is relied on."""
+        try:
+            chunk = self._live.read(stream, stream.archived, end)
+            after = self._live.read(stream, end, min(end + content.FINGERPRINT_BYTES, synced))
+        except Stale:
+            self._live.repair(stream)
+            return None
+        return self.describe(stream, chunk, after.data)
 
     def describe(self, stream: Stream, chunk: Chunk, after: bytes) -> Copy:
         start, data, marks = chunk
         end, markers = start + len(data), dict(stream.markers)
-        if policy.role(self._store.settings, stream) is ray.Role.FOLLOWED:
+        if ray.has_markers(f"{self._settings.dir}/{stream.file}"):
             markers = ray.markers_after(data, markers)
             if not data.endswith(b"\n"):  # the cut may run through a marker
                 last_line = data[-ray.MAX_MARKER_BYTES :].rpartition(b"\n")[2]
@@ -64,7 +75,7 @@ class Copier:
             marks=list(marks),
             markers=dict(stream.markers),
             head=stream.head,
-            live=recovery.live_note(stream, tail, seam, markers),
+            live=live_document(stream, tail, seam, markers),
         )
         return Copy(stream, header, data, seam, markers)
 
@@ -72,66 +83,64 @@ class Copier:
     def frozen(self, streams: Sequence[Stream]) -> Iterator[None]:
         """Nothing else changes these streams meanwhile."""
         for stream in streams:
-            stream.frozen = True
-        self.thawed.clear()
+            stream.freeze()
+        self.idle.clear()
         try:
             yield
         finally:
             for stream in streams:
-                stream.frozen = False
-                self._store.discovery.refresh(stream)
-            self.thawed.set()
+                stream.thaw()
+                self._live.refresh(stream)
+            self.idle.set()
 
     async def publish(self, copies: Sequence[Copy]) -> None:
         """Makes one durable segment of copies whose streams are frozen."""
-        store, headers = self._store, [copy.header for copy in copies]
-        name = segment_name(headers, store.settings.compression)
-        store.confirm_ownership()
-        disk_bytes = await asyncio.to_thread(self._write, name, copies)
-        store.confirm_ownership()
+        headers = [copy.header for copy in copies]
+        name = segment_name(headers, self._settings.compression)
+        self._state.confirm_ownership()
+        disk_bytes = await on_disk_thread(self._write, name, copies)
+        self._state.confirm_ownership()
+        self._archive.index(name, disk_bytes, headers)
         for copy in copies:
-            stream = copy.stream
-            stream.seam, stream.markers = copy.seam, copy.markers
-            if stream.fingerprint.start < copy.header.end and copy.seam.length:
-                stream.fingerprint = copy.seam
-        store.archive.index(name, disk_bytes, headers)
-        store.save()  # readers in other processes must know before the bytes leave the file
+            copy.stream.go_on_after(copy.seam, copy.markers)
+        self._state.save()  # readers in other processes must know before the bytes leave the file
         self.alive_at = time.monotonic()
 
     def _write(self, name: str, copies: Sequence[Copy]) -> int:
-        store = self._store
-        builder = SegmentBuilder(store.settings.compression)
+        builder = SegmentBuilder(self._settings.compression)
         for copy in copies:
             builder.write(copy.data)
         headers = [copy.header for copy in copies]
-        parts = builder.finish(headers, str(store.settings.dir), time.time_ns())
+        parts = builder.finish(headers, str(self._settings.dir), time.time_ns())
         try:
-            return store.archive.publish(name, parts)
+            return self._archive.publish(name, parts)
         except OSError as error:
-            if not (files.is_disk_full(error) and store.reserve.release()):
+            if not (files.is_disk_full(error) and self._state.reserve.release()):
                 raise
-            return store.archive.publish(name, parts)
+            return self._archive.publish(name, parts)
 
     async def archive_to_the_end(self, streams: Iterable[Stream]) -> None:
         """Small remainders share segments. A stream that cannot be read is left as it is."""
-        most = self._store.segment_bytes
+        max_bytes = self._state.segment_bytes
         shared: list[Stream] = []
         shared_bytes = 0
         for stream in streams:
             goal = stream.end
-            while goal - stream.archived > most and await self._archive([stream], most):
+            while goal - stream.archived > max_bytes and await self._archive_next(
+                [stream], max_bytes
+            ):
                 pass
-            if len(shared) == MAX_PIECES or shared_bytes + goal - stream.archived > most:
-                await self._archive(shared, most)
+            if len(shared) == MAX_PIECES or shared_bytes + goal - stream.archived > max_bytes:
+                await self._archive_next(shared, max_bytes)
                 shared, shared_bytes = [], 0
             shared.append(stream)
             shared_bytes += goal - stream.archived
-        await self._archive(shared, most)
+        await self._archive_next(shared, max_bytes)
 
-    async def _archive(self, streams: Sequence[Stream], most: int) -> bool:
+    async def _archive_next(self, streams: Sequence[Stream], max_bytes: int) -> bool:
         copies = []
         for stream in streams:
-            end = min(stream.end, stream.archived + most)
+            end = min(stream.end, stream.archived + max_bytes)
             if not stream.closed and stream.archived < end:
                 with contextlib.suppress(OSError, Unavailable):
                     copies.append(self.read(stream, end, stream.end))

@@ -1,5 +1,6 @@
 """Remembers what each filesystem under DIR can do."""
 
+import contextlib
 import logging
 import os
 import sys
@@ -8,12 +9,20 @@ from pathlib import Path
 from logsidecar.rotation import policy, syscalls
 from logsidecar.rotation.syscalls import Abilities
 from logsidecar.settings import Settings
-from logsidecar.streams.model import Stream
+from logsidecar.streams.stream import Stream
 
 log = logging.getLogger(__name__)
 
 # With no room or no right to make a scratch file, a punch is the one cut that is safe to try.
-_UNTRIED = Abilities(collapse=False, punch=True, lease=False)
+UNTRIED = Abilities(collapse=False, punch=True, lease=False)
+
+
+def probe(directory: Path, state_dir: Path) -> Abilities:
+    """Prefers the state directory, so as to leave no trace among the user's files."""
+    with contextlib.suppress(OSError):
+        if os.stat(state_dir).st_dev == os.stat(directory).st_dev:
+            return syscalls.probe(state_dir)
+    return syscalls.probe(directory)
 
 
 class Filesystems:
@@ -38,15 +47,9 @@ class Filesystems:
         self._by_device[stream.device] = self.of(stream)._replace(collapse=False)
 
     def _find_out(self, device: int, directory: Path) -> Abilities:
-        # The state directory comes first, so as to leave no trace among the user's files.
-        state_dir = self._settings.state_dir
-        for place in (state_dir, directory) if _is_on(state_dir, device) else (directory,):
-            try:
-                self._by_device[device] = syscalls.probe(place)
-                return self._by_device[device]
-            except OSError:
-                continue
-        return _UNTRIED
+        with contextlib.suppress(OSError):
+            self._by_device[device] = probe(directory, self._settings.state_dir)
+        return self._by_device.get(device, UNTRIED)
 
     def describe(self) -> str:
         """How files are cut in DIR itself."""
@@ -75,10 +78,3 @@ class Filesystems:
             "Each such cut is counted and shown in the stream",
             why,
         )
-
-
-def _is_on(path: Path, device: int) -> bool:
-    try:
-        return os.stat(path).st_dev == device
-    except OSError:
-        return False

@@ -4,31 +4,36 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
+from logsidecar.concurrency import on_disk_thread
 from logsidecar.direct import forget_direct_file
 from logsidecar.rotation import policy, syscalls
 from logsidecar.rotation.copier import Copier
 from logsidecar.rotation.filesystems import Filesystems
+from logsidecar.settings import Settings
 from logsidecar.streams import files
-from logsidecar.streams.model import Stream
-from logsidecar.streams.store import Store
+from logsidecar.streams.state.directory import StateDirectory
+from logsidecar.streams.stream import Stream
+from logsidecar.streams.tailing.live import DELETED, LiveFiles
 from logsidecar.streams.tailing.selection import ASIDE_SUFFIX
 
 # For a writer that had looked the old name up, but not yet opened it.
 _AFTER_RENAME_S = 0.1
 # Where no lease can tell, a deleted file that has been idle this long is taken for finished.
 _DELETED_IDLE_S = 300
-_DELETED = "the file was deleted by someone else"
 
 
+@dataclass
 class FinishedFiles:
-    def __init__(self, store: Store, copier: Copier, filesystems: Filesystems) -> None:
-        self._store = store
-        self._copier = copier
-        self._filesystems = filesystems
+    _settings: Settings
+    _state: StateDirectory
+    _live: LiveFiles
+    _copier: Copier
+    _filesystems: Filesystems
 
     def is_removable(self, stream: Stream) -> bool:
-        settings = self._store.settings
+        settings = self._settings
         return (
             not (stream.closed or stream.detached)
             and policy.idle_s(stream) >= settings.finished_after
@@ -38,27 +43,26 @@ class FinishedFiles:
 
     def any_writer(self) -> bool:
         """Where there is no telling, there is one."""
-        streams = sorted(self._store.catalog.live(), key=lambda stream: -stream.grew_at)
+        streams = sorted(self._state.catalog.live(), key=lambda stream: -stream.grew_at)
         return any(self._has_writer(stream) is not False for stream in streams)
 
     def _has_writer(self, stream: Stream) -> bool | None:
         try:
-            fd = self._store.live.descriptor(stream)
+            fd = self._live.descriptor(stream)
         except OSError:
             return None
         return syscalls.has_writer(fd) if self._filesystems.of(stream).lease else None
 
     async def remove(self, streams: Sequence[Stream]) -> int:
         """Returns how many were removed. OSError if the archive cannot be written."""
-        store = self._store
         aside = [stream for stream in streams if self._rename_aside(stream)]
         if not aside:
             return 0
         try:
-            store.save()
+            self._state.save()
             await asyncio.sleep(_AFTER_RENAME_S)
             for stream in aside:
-                store.discovery.refresh(stream)
+                self._live.refresh(stream)
             unwritten = [stream for stream in aside if self._has_writer(stream) is False]
             await self._copier.archive_to_the_end(unwritten)
             return await self._unlink(unwritten)
@@ -69,15 +73,15 @@ class FinishedFiles:
 
     def put_back(self) -> None:
         """Gives their names back to files whose removal a crash interrupted."""
-        for stream in self._store.catalog.live():
-            if stream.path.endswith(ASIDE_SUFFIX) and self._store.settings.rotate_bytes:
+        for stream in self._state.catalog.live():
+            if stream.path.endswith(ASIDE_SUFFIX) and self._settings.rotate_bytes:
                 self._rename_back(stream)
 
     def _rename_aside(self, stream: Stream) -> bool:
         if stream.closed or stream.path.endswith(ASIDE_SUFFIX):
             return not stream.closed
         try:
-            os.close(self._store.live.open(stream, os.O_RDWR))
+            os.close(self._live.open(stream, os.O_RDWR))
             with self._directory_of(stream) as (directory, name):
                 taken = os.access(name + ASIDE_SUFFIX, os.F_OK, dir_fd=directory)
                 if taken or os.lstat(name, dir_fd=directory).st_nlink > 1:
@@ -85,8 +89,8 @@ class FinishedFiles:
                 os.rename(name, name + ASIDE_SUFFIX, src_dir_fd=directory, dst_dir_fd=directory)
         except OSError:
             return False
-        self._store.discovery.moved(stream, stream.path + ASIDE_SUFFIX)
-        self._store.discovery.refresh(stream)  # before a new file of that name can overtake it
+        self._live.index.place(stream, stream.path + ASIDE_SUFFIX)
+        self._live.refresh(stream)  # before a new file of that name can overtake it
         return True
 
     def _rename_back(self, stream: Stream) -> None:
@@ -103,29 +107,27 @@ class FinishedFiles:
                 )
             if os.path.samestat(*(os.lstat(each, dir_fd=directory) for each in (name, original))):
                 os.unlink(name, dir_fd=directory)
-                self._store.discovery.moved(stream, stream.path.removesuffix(ASIDE_SUFFIX))
+                self._live.index.place(stream, stream.path.removesuffix(ASIDE_SUFFIX))
 
     async def _unlink(self, streams: Sequence[Stream]) -> int:
-        store = self._store
         for stream in streams:
-            store.discovery.refresh(stream)
+            self._live.refresh(stream)
         whole = [each for each in streams if not each.closed and each.archived == each.end]
         with self._copier.frozen(whole):
             removed = [stream for stream in whole if self._unlink_one(stream)]
-            # Or a power cut could bring back a file that the state has forgotten.
+            # Unsynced, a power cut could bring back a file that the state has forgotten.
             for directory in {os.path.dirname(stream.path) for stream in removed}:
                 with contextlib.suppress(OSError):
-                    await asyncio.to_thread(files.sync_directory, store.live.root / directory)
+                    await on_disk_thread(files.sync_directory, self._live.root / directory)
             for stream in removed:
-                store.live.close(stream, "")
-        store.catalog.totals.removed_files += len(removed)
-        store.save()
+                self._live.close(stream, "")
+        self._state.catalog.totals.removed_files += len(removed)
+        self._state.save()
         return len(removed)
 
     def _unlink_one(self, stream: Stream) -> bool:
-        live = self._store.live
         try:
-            fd = live.open(stream, os.O_RDWR)
+            fd = self._live.open(stream, os.O_RDWR)
         except OSError:
             return False
         try:
@@ -140,13 +142,13 @@ class FinishedFiles:
             return False
         finally:
             os.close(fd)
-        forget_direct_file(str(live.root / stream.path.removesuffix(ASIDE_SUFFIX)))
+        forget_direct_file(str(self._live.root / stream.path.removesuffix(ASIDE_SUFFIX)))
         return True
 
     @contextlib.contextmanager
     def _directory_of(self, stream: Stream) -> Iterator[tuple[int, str]]:
         parent, name = os.path.split(stream.path)
-        directory = files.open_directory_beneath(self._store.live.root, parent)
+        directory = files.open_directory_beneath(self._live.root, parent)
         try:
             yield directory, name
         finally:
@@ -154,22 +156,21 @@ class FinishedFiles:
 
     async def let_go(self, detached: Sequence[Stream], *, exiting: bool = False) -> None:
         """Only an open descriptor keeps these, so what a sink lacks goes into the archive."""
-        store = self._store
         done = [stream for stream in detached if exiting or self._is_abandoned(stream)]
         for stream in done:
-            store.discovery.refresh(stream)
+            self._live.refresh(stream)
         await self._copier.archive_to_the_end(
-            stream for stream in done if store.catalog.delivered(stream) < stream.end
+            stream for stream in done if stream.delivered < stream.end
         )
         for stream in done:
-            store.discovery.refresh(stream)
-            safe = max(stream.archived, store.catalog.delivered(stream)) >= stream.end
-            unreadable = store.live.descriptors.peek(stream) is None
+            self._live.refresh(stream)
+            safe = max(stream.archived, stream.delivered) >= stream.end
+            unreadable = self._live.descriptors.peek(stream) is None
             if stream.detached and not (stream.closed or exiting) and (safe or unreadable):
-                store.live.close(stream, _DELETED)
+                self._live.close(stream, DELETED)
 
     def _is_abandoned(self, stream: Stream) -> bool:
-        if self._store.live.descriptors.peek(stream) is None:
+        if self._live.descriptors.peek(stream) is None:
             return True
         has_writer = self._has_writer(stream)
         return policy.idle_s(stream) > _DELETED_IDLE_S if has_writer is None else not has_writer

@@ -19,6 +19,7 @@ _SECONDS_PER_UNIT = {
     **dict.fromkeys(("d", "day", "days"), 86400),
     **dict.fromkeys(("w", "week", "weeks"), 7 * 86400),
 }
+LEVELS = ("debug", "info", "warning", "error", "fatal")
 RESERVED_LABELS = ("time", "message", "file", "stream", "offset", "level", "fields")
 
 
@@ -88,11 +89,11 @@ def choice(*choices: str) -> Callable[[str], str]:
 
 def level(text: str) -> str:
     name = {"warn": "warning", "critical": "fatal"}.get(word(text), text)
-    return choice("debug", "info", "warning", "error", "fatal")(name)
+    return choice(*LEVELS)(name)
 
 
 def path(text: str) -> Path:
-    if not os.path.lexists(text):
+    if _COMMENT.search(text) and not os.path.lexists(text):
         text = without_comment(text)
     return Path(os.path.abspath(os.path.expanduser(text)))
 

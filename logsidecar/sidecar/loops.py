@@ -13,6 +13,7 @@ from logsidecar.delivery.enrolment import enrol_sinks
 from logsidecar.delivery.forwarder import Forwarder
 from logsidecar.delivery.sink import Sink
 from logsidecar.delivery.unready import UnreadySink
+from logsidecar.report import make_report
 from logsidecar.rotation.rotator import Rotator
 from logsidecar.sidecar.progress import ShowProgress
 from logsidecar.streams.state.lock import HEARTBEAT_S
@@ -33,16 +34,19 @@ class Loops:
         self._store = store
         self._settings = settings = store.settings
         enrol_sinks(store, all_is_new=all_is_new)
-        self._tracker = Tracker(store, settings.watch and not settings.once)
+        self._tracker = Tracker(
+            store.catalog, store.live, store.discovery, settings.watch and not settings.once
+        )
         self.rotator = Rotator(store)
         self._forwarders = [Forwarder(store, each, sinks[each.name]) for each in settings.sinks]
         for name, sink in sinks.items():
             if isinstance(sink, UnreadySink):
-                totals = store.catalog.sinks[name].totals
+                totals = store.catalog.sinks[name]
                 totals.failing, totals.last_error = True, sink.problem
                 totals.last_error_ns = time.time_ns()
-        store.save()
         self._announce()
+        store.catalog.meta["sinks"] = {sink.name: sink.shown_url for sink in settings.sinks}
+        store.state.save()
         self._tracking = asyncio.create_task(self._tracker.run())
         self._rotating = asyncio.create_task(self.rotator.run())
         self._delivering = [asyncio.create_task(each.run()) for each in self._forwarders]
@@ -63,7 +67,7 @@ class Loops:
         log.info("watching %s for %s: %s", settings.dir, settings.include, files)
         log.info("%s", rotation)
         for sink in settings.sinks:
-            before = self._store.earlier_sinks.get(sink.name, sink.shown_url)
+            before = self._store.catalog.meta.get("sinks", {}).get(sink.name, sink.shown_url)
             moved = f", going on where {before} stopped" if before != sink.shown_url else ""
             log.info("sink %s: %s%s", sink.name, sink.shown_url, moved)
         if ray.locate(f"{settings.state_dir}/_"):
@@ -138,7 +142,7 @@ class Loops:
         lines = []
         for forwarder in self._forwarders:
             if lacking := forwarder.lacking():
-                totals = self._store.catalog.sinks[forwarder.name].totals
+                totals = self._store.catalog.sinks[forwarder.name]
                 largest = max(lacking, key=lacking.__getitem__).file
                 others = f" and {len(lacking) - 1} more" if len(lacking) > 1 else ""
                 lines.append(
@@ -151,7 +155,7 @@ class Loops:
                     )
                 )
         root = self._settings.dir
-        unread = sorted(p for p in self._store.discovery.unreadable if not os.path.isdir(root / p))
+        unread = sorted(p for p in self._store.live.index.unreadable if not os.path.isdir(root / p))
         if unread:
             others = f" and {len(unread) - 1} more" if len(unread) > 1 else ""
             lines.append(f"{unread[0]}{others} could not be read")
@@ -159,14 +163,10 @@ class Loops:
 
     def report(self) -> Report:
         catalog = self._store.catalog
-        return Report(
-            budget_bytes=self._settings.disk_bytes,
-            totals=catalog.totals,
-            disk=self.rotator.budget.use(),
-            live_files=len(catalog.live()),
-            uncuttable_files=len(self.rotator.uncuttable),
-            sinks=[forwarder.report() for forwarder in self._forwarders],
-        )
+        live = {stream: stream.disk_bytes for stream in catalog.live()}
+        report = make_report(self._settings, catalog, live, self._store.readers.of)
+        report.uncuttable_files = len(self.rotator.attempts.uncuttable)
+        return report
 
     def stuck(self) -> list[str]:
         """A sink that is down is not stuck, and restarting the sidecar would not help it."""

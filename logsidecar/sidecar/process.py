@@ -23,9 +23,11 @@ from logsidecar.sidecar.loops import Loops
 from logsidecar.sidecar.progress import progress_bar
 from logsidecar.sidecar.signals import Shutdown
 from logsidecar.streams.files import LIBC
-from logsidecar.streams.segments import NewerFormat
+from logsidecar.streams.format import NewerFormat
+from logsidecar.streams.state.directory import StateLost
 from logsidecar.streams.state.lock import AlreadyRunning
-from logsidecar.streams.store import StateLost, Store
+from logsidecar.streams.store import Store
+from logsidecar.streams.tailing.selection import OwnOutput
 
 log = logging.getLogger(__name__)
 
@@ -150,10 +152,12 @@ class _Process:
         return self._settings.dir.exists()
 
     def _open_store(self, waiting_since_ns: int) -> Store:
-        paths = [sink.output_path for sink in self._sinks.values() if sink.output_path]
+        paths = [
+            os.path.realpath(sink.output_path) for sink in self._sinks.values() if sink.output_path
+        ]
         state_dir = self._settings.state_dir
         try:
-            return Store(self._settings, paths, waiting_since_ns)
+            return Store(self._settings, OwnOutput(lambda: paths), waiting_since_ns)
         except NewerFormat as error:
             raise NewerFormat(
                 f"{state_dir} was written by a newer logsidecar ({error}); upgrade, or set "

@@ -4,46 +4,35 @@ import contextlib
 import logging
 import os
 import time
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO
 from urllib.parse import quote
 
 from logsidecar.streams import files
-from logsidecar.streams.model import Chunk, Piece, Segment, Stream, Unavailable, new_id
-from logsidecar.streams.segments import (
-    FRAME_BYTES,
-    SUFFIXES,
-    DamagedSegment,
-    Header,
-    PieceHeader,
-    read_frame,
-    read_header,
-)
-from logsidecar.streams.state.catalog import Catalog, marks_within
-from logsidecar.streams.state.database import DAMAGED
+from logsidecar.streams.format import ARCHIVE, DAMAGED, PARTIAL, PieceHeader
+from logsidecar.streams.model import Piece, Segment, new_id
+from logsidecar.streams.segments import SUFFIXES, DamagedFrame, Segments
+from logsidecar.streams.state.catalog import Catalog
+from logsidecar.streams.stream import Stream
 
 log = logging.getLogger(__name__)
 
-K = TypeVar("K")
-V = TypeVar("V")
-
-ARCHIVE = "archive"
-PARTIAL = "partial.tmp"
 _CACHED_FRAMES = 8
-_CACHED_HEADERS = 32
-_MAX_SOURCE_CHARACTERS = 200  # a file's name has at most 255
+_MAX_PATH_CHARACTERS = 200  # a file's name has at most 255
 
 
 def segment_name(pieces: Sequence[PieceHeader], compression: str) -> str:
     if len(pieces) > 1:
         return f"{ARCHIVE}/finished.{new_id()}{SUFFIXES[compression]}"
     piece = pieces[0]
-    source = quote(os.fsencode(piece.file)).replace("/", "+")[-_MAX_SOURCE_CHARACTERS:]
-    return (
-        f"{ARCHIVE}/{source.lstrip('.')}.{piece.stream}.{piece.start:016d}{SUFFIXES[compression]}"
-    )
+    path = quote(os.fsencode(piece.file)).replace("/", "+")[-_MAX_PATH_CHARACTERS:].lstrip(".")
+    return f"{ARCHIVE}/{path}.{piece.stream}.{piece.start:016d}{SUFFIXES[compression]}"
+
+
+def segment_names(state_dir: Path) -> list[str]:
+    found = (state_dir / ARCHIVE).glob("*")
+    return sorted(f"{ARCHIVE}/{path.name}" for path in found if path.suffix in SUFFIXES.values())
 
 
 def name_when_damaged(name: str) -> str:
@@ -53,10 +42,8 @@ def name_when_damaged(name: str) -> str:
 class Archive:
     def __init__(self, state_dir: Path, catalog: Catalog) -> None:
         self.state_dir = state_dir
-        self.before_delete: Callable[[], None] = lambda: None
+        self.segments = Segments(self.open, _CACHED_FRAMES)
         self._catalog = catalog
-        self._headers: OrderedDict[Segment, Header] = OrderedDict()
-        self._frames: OrderedDict[tuple[Segment, int], bytes] = OrderedDict()
 
     def open(self, name: str) -> IO[bytes]:
         """FileNotFoundError for anything but a regular file."""
@@ -87,106 +74,37 @@ class Archive:
         return disk_bytes
 
     def index(
-        self, name: str, disk_bytes: int, pieces: Sequence[PieceHeader], created_ns: int = 0
+        self, name: str, disk_bytes: int, headers: Sequence[PieceHeader], created_ns: int = 0
     ) -> None:
         """Enters a published segment of streams that the catalog has."""
-        catalog = self._catalog
-        segment = Segment(name, disk_bytes, 0, created_ns or time.time_ns())
-        entered, at = [], 0
-        for header in pieces:
-            stream = catalog.streams.get(header.stream)
-            if stream and _lacks(stream, header):
-                entered.append(Piece(stream, header.start, header.end, segment, at))
-                segment.size += header.size
-                catalog.totals.written_bytes += max(0, header.end - stream.end)
-                # What is skipped counts as expired, until a segment turns up that holds it.
-                catalog.totals.expired_bytes += max(header.start - stream.archived, 0)
-                catalog.totals.expired_bytes -= header.size if header.start < stream.archived else 0
-                stream.archived = max(stream.archived, header.end)
-                stream.end = max(stream.end, header.end)
+        pieces, at = [], 0
+        for header in headers:
+            stream = self._catalog.streams.get(header.stream)
+            if stream and _is_new_to(stream, header):
+                pieces.append(Piece(stream.id, header.start, header.end, name, at))
             at += header.size
-        catalog.totals.archived_bytes += segment.size
-        catalog.totals.compressed_bytes += disk_bytes
-        catalog.add_segment(segment, entered)
-        for piece in entered:
-            catalog.drop_archived_marks(piece.stream)
-            catalog.changed(piece.stream)
+        segment = Segment(name, disk_bytes, 0, created_ns or time.time_ns())
+        self._catalog.add_segment(segment, pieces)
 
-    def delete(self, segment: Segment, reason: str) -> int:
-        """Returns how many of its bytes a sink still lacked."""
-        self.before_delete()
+    def delete(self, segment: Segment, reason: str) -> None:
         (self.state_dir / segment.name).unlink(missing_ok=True)
-        return self._catalog.remove_segment(segment, reason)
-
-    def read(self, piece: Piece, offset: int, size: int) -> Chunk | None:
-        """At least one byte. None if damage was found, which changes the stream's pieces."""
-        header = self.piece_header(piece)
-        if header is None:
-            return None
-        index, skip = divmod(piece.at + offset - piece.start, FRAME_BYTES)
-        frame = self._frame(piece.segment, index)
-        if frame is None:
-            return None
-        data = frame[skip : skip + min(size, piece.end - offset)]
-        return Chunk(offset, data, marks_within(header.marks, offset, offset + len(data)))
-
-    def piece_header(self, piece: Piece) -> PieceHeader | None:
-        header = self._header(piece.segment)
-        pieces = header.pieces if header else ()
-        return next((each for each in pieces if each.stream == piece.stream.id), None)
-
-    def _header(self, segment: Segment) -> Header | None:
-        if segment not in self._headers:
-            try:
-                with self.open(segment.name) as file:
-                    header = read_header(file)
-                named = {piece.stream: piece for piece in header.pieces}
-                if not all(_holds(named.get(each.stream.id), each) for each in segment.pieces):
-                    raise DamagedSegment("it is another segment than the one that was written")
-            except (FileNotFoundError, DamagedSegment) as error:
-                self.lose(segment, error)
-                return None
-            except OSError as error:
-                raise Unavailable(f"cannot read {segment.name}: {error.strerror}") from error
-            _remember(self._headers, segment, header, _CACHED_HEADERS)
-        return self._headers[segment]
-
-    def _frame(self, segment: Segment, index: int) -> bytes | None:
-        if (segment, index) not in self._frames:
-            try:
-                with self.open(segment.name) as file:
-                    frame = read_frame(file, self._headers[segment], index)
-            except FileNotFoundError as error:
-                self.lose(segment, error)
-                return None
-            except DamagedSegment as error:
-                self._lose_frame(segment, index, error)
-                return None
-            except OSError as error:
-                raise Unavailable(f"cannot read {segment.name}: {error.strerror}") from error
-            _remember(self._frames, (segment, index), frame, _CACHED_FRAMES)
-        return self._frames[segment, index]
+        self._catalog.remove_segment(segment, reason, dropped=True)
 
     def lose(self, segment: Segment, error: Exception) -> None:
-        deleted = isinstance(error, FileNotFoundError)
-        if deleted:
+        """Of a segment with a damaged frame, the rest is served from where it is set aside."""
+        catalog, reason = self._catalog, "its archive segment was damaged"
+        if isinstance(error, FileNotFoundError):
             log.warning("segment %s was deleted by someone else", segment.name)
+            catalog.remove_segment(segment, "its archive segment was deleted")
+        elif isinstance(error, DamagedFrame):
+            if not segment.name.startswith(DAMAGED):
+                catalog.rename_segment(segment, self.set_aside(segment.name, error))
+            for piece in list(segment.pieces):
+                if gone := error.range_in(piece):
+                    catalog.remove_range(piece, gone, reason)
         else:
             self.set_aside(segment.name, error)
-        reason = f"its archive segment was {'deleted' if deleted else 'damaged'}"
-        self._catalog.totals.lost_bytes += self._catalog.remove_segment(segment, reason)
-
-    def _lose_frame(self, segment: Segment, index: int, error: Exception) -> None:
-        """The segment's other frames are still served, from where it is set aside."""
-        catalog = self._catalog
-        if not segment.name.startswith(DAMAGED):
-            catalog.rename_segment(segment, self.set_aside(segment.name, error))
-        for piece in list(segment.pieces):
-            frame_start = piece.start + index * FRAME_BYTES - piece.at
-            start, end = max(piece.start, frame_start), min(piece.end, frame_start + FRAME_BYTES)
-            if start < end:
-                reason = "its archive segment was damaged"
-                catalog.totals.lost_bytes += catalog.remove_range(piece, start, end, reason)
+            catalog.remove_segment(segment, reason)
 
     def set_aside(self, name: str, error: Exception) -> str:
         """Returns the segment's new name."""
@@ -202,17 +120,7 @@ class Archive:
         return name
 
 
-def _holds(header: PieceHeader | None, piece: Piece) -> bool:
-    return header is not None and header.start <= piece.start and piece.end <= header.end
-
-
-def _lacks(stream: Stream, header: PieceHeader) -> bool:
+def _is_new_to(stream: Stream, header: PieceHeader) -> bool:
     if header.start >= stream.archived:
         return True
     return not any(each.start < header.end and header.start < each.end for each in stream.pieces)
-
-
-def _remember(cache: OrderedDict[K, V], key: K, value: V, most: int) -> None:
-    cache[key] = value
-    if len(cache) > most:
-        cache.popitem(last=False)

@@ -46,6 +46,11 @@ def open_directory_beneath(root: Path, path: str) -> int:
     return directory
 
 
+def nearest(path: Path) -> Path:
+    """The path, or if it does not exist yet, the nearest directory above it that does."""
+    return next(filter(os.path.exists, (path, *path.parents)))
+
+
 def is_absent(error: OSError) -> bool:
     """The path leads to no regular file, as opposed to one that cannot be read."""
     return error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ESTALE)
@@ -57,6 +62,10 @@ def is_replaced(path: Path, status: os.stat_result) -> bool:
         return not os.path.samestat(os.lstat(path), status)
     except OSError as error:
         return is_absent(error)
+
+
+def reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error)
 
 
 def is_disk_full(error: OSError) -> bool:
@@ -72,6 +81,15 @@ def identify(fd: int) -> FileId:
     except OSError:
         generation = 0
     return FileId(status.st_ino, generation or _birth_ns(fd))
+
+
+def identify_directory(path: Path) -> tuple[FileId, str | None]:
+    """And its mount."""
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        return identify(fd), identify_mount(fd)
+    finally:
+        os.close(fd)
 
 
 def _birth_ns(fd: int) -> int:
@@ -114,6 +132,14 @@ def sync_all(fd: int) -> None:
         fcntl.fcntl(fd, fcntl.__dict__["F_FULLFSYNC"])
     except (KeyError, OSError):
         os.fsync(fd)
+
+
+def sync_file(path: Path) -> None:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        sync(fd)
+    finally:
+        os.close(fd)
 
 
 def sync_directory(path: Path) -> None:

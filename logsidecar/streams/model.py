@@ -1,8 +1,6 @@
-"""A stream, and the places where its bytes lie.
+"""The small values by which streams are described and read."""
 
-0 ──── segments ────▶ archived ──── live file ────▶ end
-"""
-
+import bisect
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -31,6 +29,14 @@ class Missing(NamedTuple):
 
 class Unavailable(Exception):
     """The bytes cannot be read just now."""
+
+
+class Stale(Unavailable):
+    """The disk no longer holds what the stream says it does. Its owner must look again."""
+
+    def __init__(self, piece: "Piece | None" = None, damage: Exception | None = None) -> None:
+        self.piece = piece  # None for the live file
+        self.damage = damage
 
 
 class FileId(NamedTuple):
@@ -74,14 +80,17 @@ class Segment:
     disk_bytes: int
     size: int  # of the original text in it
     created_ns: int
+    saved_as: str | None = None  # its name in the database, once it is there
     pieces: list["Piece"] = field(default_factory=list)  # of the streams that are in memory
 
 
 class Piece(NamedTuple):
-    stream: "Stream"
+    """A range of a stream that lies in a segment."""
+
+    stream: str
     start: int
     end: int
-    segment: Segment
+    segment: str
     at: int  # where it starts in the segment's content
 
 
@@ -94,54 +103,16 @@ class Cursor(NamedTuple):
     waiting: bool = False  # the context holds something that time alone releases
 
 
-UNREAD = Cursor()
+def has_all(offset: int, told_cuts: int, waiting: bool, end: int, racy_cuts: int) -> bool:
+    """Whether a cursor has nothing left to deliver. The database asks this too."""
+    return offset >= end and told_cuts >= racy_cuts and not waiting
 
 
-@dataclass(slots=True, eq=False)
-class Stream:
-    id: str
-    file: str  # its first path, relative to DIR; records carry this
-    path: str  # where it is now
-    identity: FileId
-    end: int = 0
-    archived: int = 0
-    freed: int = 0  # the live file no longer holds what lies before this
-    layout: Layout = Layout()
-    fingerprint: Fingerprint = Fingerprint()  # just before `end`
-    seam: Fingerprint = Fingerprint()  # just after `archived`
-    last_mark: Mark = (0, 0)
-    mtime_ns: int = 0
-    ctime_ns: int = 0  # which nobody can set back
-    head: str = ""  # the first bytes, in hex
-    markers: Mapping[str, str] = field(default_factory=lambda: NOTHING)  # in force at `archived`
-    text: bool = True
-    direct: bool = False  # made by exec or redirect
-    written: bool = False  # since the sidecar first ran here
-    appends: bool = True  # until a gap shows otherwise
-    last_shift: int = 0  # how much the file last shrank, which is the least a gap can be
-    intent: Intent | None = None  # a cut that may or may not be done
-    cut_serial: int = 0  # raised before and after a cut that moves bytes, for outside readers
-    racy_cuts: int = 0
-    closed: bool = False  # it has no live file any more, and will not grow
-    loss: str = ""  # why bytes last went missing
-
-    # The rest is not in the stream's saved document.
-    pieces: list[Piece] = field(default_factory=list)
-    cursors: dict[str, Cursor] = field(default_factory=dict)
-    device: int = 0
-    size: int = -1  # of the live file; -1 until it has been looked at
-    disk_bytes: int = 0
-    found_at: float = 0  # monotonic; 0 if it was there at the start
-    grew_at: float = 0  # monotonic
-    detached: bool = False  # gone from DIR, but still held open
-    frozen: bool = False  # a cut is under way: nothing else may change the stream
-
-    @property
-    def uncut_bytes(self) -> int:
-        return self.end - self.freed
-
-    def cursor(self, sink: str) -> Cursor:
-        return self.cursors.get(sink, UNREAD)
+def marks_within(marks: Sequence[Mark], start: int, end: int) -> list[Mark]:
+    """The mark in force at `start`, moved there, and those that follow before `end`."""
+    first = max(bisect.bisect_right(marks, start, key=lambda mark: mark[0]) - 1, 0)
+    last = bisect.bisect_left(marks, end, key=lambda mark: mark[0])
+    return [(start, marks[first][1]), *marks[first + 1 : last]]
 
 
 _last_id = 0

@@ -4,17 +4,20 @@ The frames are compressed one by one, so that any offset can be read without the
 """
 
 import base64
+import bisect
 import json
 import struct
 import sys
 import zlib
-from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import accumulate
 from typing import IO, Any
 
 from isal import isal_zlib
 
-from logsidecar.streams.model import Mark
+from logsidecar.streams.format import Header, PieceHeader, header_document, header_from_document
+from logsidecar.streams.model import Chunk, Piece, marks_within
 from logsidecar.units import KIB, MIB
 
 if sys.version_info >= (3, 14):
@@ -22,7 +25,6 @@ if sys.version_info >= (3, 14):
 else:
     from backports import zstd
 
-FORMAT = 1
 FRAME_BYTES = 256 * KIB
 SUFFIXES = {"zstd": ".zst", "gzip": ".gz"}
 
@@ -33,6 +35,7 @@ _GZIP_NO_CONTENT = b"\0\x03\0" + bytes(8)
 _GZIP_WBITS = 31
 _UNREADABLE: tuple[Any, ...] = (zstd.ZstdError, isal_zlib.error, EOFError)
 _MAX_HEADER_BYTES = 64 * MIB
+_MIN_CACHED_HEADERS = 32
 _ZSTD_OPTIONS: dict[int, int] = {
     zstd.CompressionParameter.compression_level: 1,
     zstd.CompressionParameter.checksum_flag: 1,
@@ -43,34 +46,16 @@ class DamagedSegment(Exception):
     pass
 
 
-class NewerFormat(Exception):
-    """Written by a later release. It must be left as it is."""
+class DamagedFrame(DamagedSegment):
+    """The segment's other frames may be sound."""
 
+    def __init__(self, index: int, trouble: str) -> None:
+        super().__init__(f"frame {index}{trouble}")
+        self._at = index * FRAME_BYTES
 
-@dataclass(slots=True)
-class PieceHeader:
-    """One range of one stream. A segment's content is its pieces, one after another."""
-
-    stream: str
-    file: str
-    start: int
-    end: int
-    size: int  # of the content: `end - start`, unless it is redacted
-    marks: list[Mark] = field(default_factory=list)
-    markers: dict[str, str] = field(default_factory=dict)  # in force at `start`
-    head: str = ""  # the stream's first bytes, in hex
-    live: dict[str, Any] | None = None  # how to find the rest in the live file, if state is lost
-
-
-@dataclass(slots=True)
-class Header:
-    compression: str
-    root: str
-    created_ns: int
-    pieces: list[PieceHeader]
-    frames: list[int]  # compressed sizes; each but the last holds FRAME_BYTES
-    about: dict[str, Any]  # an uploader's labels, and whether it redacted
-    length: int  # of the header itself
+    def range_in(self, piece: Piece) -> range:
+        start = piece.start + self._at - piece.at
+        return range(max(piece.start, start), min(piece.end, start + FRAME_BYTES))
 
 
 class SegmentBuilder:
@@ -97,15 +82,9 @@ class SegmentBuilder:
         """The segment, in parts to be written one after another."""
         if self._rest:
             self._add_frame(self._rest)
-        document = {
-            "logsidecar": FORMAT,
-            "root": root,
-            "created_ns": created_ns,
-            "pieces": [{f.name: getattr(p, f.name) for f in fields(p)} for p in pieces],
-            "frames": [len(frame) for frame in self._frames],
-            "about": about or {},
-        }
-        packed = zlib.compress(json.dumps(document, separators=(",", ":")).encode())
+        sizes = [len(frame) for frame in self._frames]
+        document = header_document(Header(root, created_ns, pieces, sizes, about or {}))
+        packed = zlib.compress(document.encode())
         if self._compression == "zstd":
             header = _ZSTD_SKIPPABLE + struct.pack("<I", len(packed)) + packed
         else:
@@ -124,15 +103,7 @@ def read_header(file: IO[bytes]) -> Header:
     file.seek(0)
     try:
         compression, packed = _read_packed_header(file)
-        document = json.loads(zlib.decompress(packed))
-        if document["logsidecar"] > FORMAT:
-            raise NewerFormat(f"segment format {document['logsidecar']}; this reads {FORMAT}")
-        pieces = [
-            PieceHeader(**piece | {"marks": [tuple(mark) for mark in piece["marks"]]})
-            for piece in document["pieces"]
-        ]
-        rest = {key: document[key] for key in ("root", "created_ns", "frames", "about")}
-        return Header(compression, pieces=pieces, length=file.tell(), **rest)
+        return header_from_document(json.loads(zlib.decompress(packed)), compression, file.tell())
     except (ValueError, KeyError, TypeError, struct.error, zlib.error) as error:
         raise DamagedSegment(f"unreadable header ({error})") from None
 
@@ -158,13 +129,59 @@ def read_frame(file: IO[bytes], header: Header, index: int) -> bytes:
         else:
             data = isal_zlib.decompress(packed, _GZIP_WBITS)
     except _UNREADABLE as error:
-        raise DamagedSegment(f"frame {index}: {error}") from None
+        raise DamagedFrame(index, f": {error}") from None
     total = sum(piece.size for piece in header.pieces)
     if len(data) != min(FRAME_BYTES, total - index * FRAME_BYTES):
-        raise DamagedSegment(f"frame {index} is cut short")
+        raise DamagedFrame(index, " is cut short")
     return data
 
 
 def read_content(file: IO[bytes], header: Header) -> Iterator[bytes]:
     for index in range(len(header.frames)):
         yield read_frame(file, header, index)
+
+
+def piece_starts(header: Header) -> list[int]:
+    """Where each piece starts in the content."""
+    return list(accumulate((piece.size for piece in header.pieces), initial=0))[:-1]
+
+
+class Segments:
+    """Reads pieces, and keeps the latest headers and frames. Raises OSError or DamagedSegment."""
+
+    def __init__(
+        self, open_segment: Callable[[str], IO[bytes]], frames: int = 64, *, redacted: bool = False
+    ) -> None:
+        """Redaction changes lengths, so that a header's offsets need not be the reader's."""
+        self._open = open_segment
+        self._redacted = redacted
+        self._header = lru_cache(max(frames, _MIN_CACHED_HEADERS))(self._read_header)
+        self._frame = lru_cache(frames)(self._read_frame)
+
+    def read(self, piece: Piece, offset: int, size: int) -> Chunk:
+        header, shift = self.header_of(piece)
+        index, skip = divmod(piece.at + offset - piece.start, FRAME_BYTES)
+        data = self._frame(piece.segment, index)[skip : skip + min(size, piece.end - offset)]
+        start = offset - shift
+        marks = marks_within(header.marks or [(start, 0)], start, start + len(data))
+        return Chunk(offset, data, [(place + shift, time_ns) for place, time_ns in marks])
+
+    def header_of(self, piece: Piece) -> tuple[PieceHeader, int]:
+        """Also how far the reader's offsets are ahead of the header's."""
+        header, starts = self._header(piece.segment)
+        if (index := bisect.bisect_right(starts, piece.at) - 1) >= 0:
+            found = header.pieces[index]
+            shift = piece.start - found.start - (piece.at - starts[index])
+            fits = self._redacted or (not shift and piece.end <= found.end)
+            if found.stream == piece.stream and fits:
+                return found, shift
+        raise DamagedSegment("it is another segment than the one that was written")
+
+    def _read_header(self, name: str) -> tuple[Header, list[int]]:
+        with self._open(name) as file:
+            header = read_header(file)
+        return header, piece_starts(header)
+
+    def _read_frame(self, name: str, index: int) -> bytes:
+        with self._open(name) as file:
+            return read_frame(file, self._header(name)[0], index)

@@ -172,13 +172,17 @@ def test_identical_files_are_each_delivered(site):
 )
 def test_an_outside_truncate_at_any_step_of_a_cut_costs_no_new_line(scenario, tmp_path):
     def check(site, run):
+        seen = "watching" in run.stderr
         os.truncate(site.logs / LOG, 0)
         site.write(LOG, 2400, "new")
         run.release()
         assert run.wait() in (0, 3), run.stderr
         site.once()
         assert_same(site.received("new"), site.written("new"))
-        assert site.received(LOG) == site.written(LOG) or site.notices or not site.received(LOG)
+        # Each old line arrives or is told of, unless the sidecar had not yet seen the file.
+        received = sum(len(each) + 1 for each in site.received(LOG))
+        told = sum(notice["fields"]["dropped_bytes"] for notice in site.notices)
+        assert received + told >= sum(len(each) + 1 for each in site.written(LOG)) or not seen
 
     at_every_step(scenario, tmp_path, check)
 

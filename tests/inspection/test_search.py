@@ -17,11 +17,10 @@ from logsidecar.inspection.logs.query import Query
 from logsidecar.inspection.logs.scan import Scanner
 from logsidecar.inspection.logs.search import search
 from logsidecar.inspection.logs.times import parse_time
-from logsidecar.inspection.places.place import Segments
 from logsidecar.inspection.places.volume import Volume
 from logsidecar.records.pipeline import Pipeline
 from logsidecar.settings import load_settings
-from logsidecar.streams.segments import FRAME_BYTES
+from logsidecar.streams.segments import FRAME_BYTES, Segments
 from tests.inspection.support import archive, messages, moment, raw, ray_logs, stamped, worker
 
 SECONDS = 9000
@@ -84,7 +83,7 @@ def ask(directory, **query):
     chosen = load_settings({}, {"DIR": str(directory)})
     scanner = Scanner(Pipeline(chosen), Query(**query), Gaps())
     with contextlib.closing(Volume(chosen)) as volume:
-        found = search(scanner, volume.logs(scanner.filter.wants_log))
+        found = search(scanner, volume.readers(scanner.filter.wants_log))
         return [
             (e.time_ns, e.field("pid"), e.offset, e.field("task_name"), e.level, e.text)
             for e in found

@@ -70,7 +70,7 @@ def test_readers_of_a_file_that_is_being_cut(logs, sidecars, follow, name, mode)
     try:
         with open_volume(logs) as volume:
             while writer.poll() is None:
-                (log,) = volume.logs()
+                (log,) = volume.readers()
                 start = max(0, log.end - 200_000)
                 found = b"".join(original_bytes(log, start, log.end, Gaps()))
                 assert found == written[start : log.end]
@@ -103,12 +103,12 @@ def test_a_whole_cut_between_reading_the_state_and_the_file(logs, monkeypatch, m
         return read_range(*args)
 
     with open_volume(logs) as volume:
-        (log,) = volume.logs()
+        (log,) = volume.readers()
         monkeypatch.setattr(content, "read_range", after_a_cut)
         found = log.read(2000, 100_000)
         assert content.read_range is read_range
         assert isinstance(found, Chunk) and found.data == written[2000:102_000]
-        assert volume.logs() == [log] and log.end == len(written)
+        assert volume.readers() == [log] and log.end == len(written)
 
 
 @pytest.mark.parametrize("when", ["before", "after"])

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from logsidecar.names import StreamName
 from tests.records.decoding import WORKER, Follower, decode, messages
 from tests.records.trace_samples import PYTHON
 
@@ -44,7 +43,7 @@ def test_the_parts_of_a_record_share_one_fate():
 def test_globs_choose_files():
     wants = Follower(sink__include="*.err", sink__exclude="raylet.*").pipeline.wants
     names = ["a/worker.err", "a/worker.out", "a/raylet.err"]
-    assert [wants(StreamName("s", name, "/")) for name in names] == [True, False, False]
+    assert list(map(wants, names)) == [True, False, False]
 
 
 @pytest.mark.parametrize("cycle", [1, 4, 8])

@@ -1,7 +1,6 @@
 """Which of the files that are there would be cut or removed, and whether they can be."""
 
 import dataclasses
-import errno
 import os
 from collections import defaultdict
 from collections.abc import Iterator
@@ -9,13 +8,14 @@ from collections.abc import Iterator
 from logsidecar.direct import is_direct_file
 from logsidecar.inspection.checks import Finding
 from logsidecar.inspection.places.volume import Volume
-from logsidecar.inspection.places.volume_reader import LiveLog
+from logsidecar.inspection.places.volume_reader import VolumeReader
 from logsidecar.rotation import policy, syscalls
+from logsidecar.rotation.diagnosis import diagnose, refuse_hard_link
 from logsidecar.rotation.syscalls import Abilities
 from logsidecar.settings import Settings
 from logsidecar.settings.model import PREFIX
 from logsidecar.streams import files
-from logsidecar.streams.model import Stream
+from logsidecar.streams.stream import Stream
 from logsidecar.streams.tailing import content
 from logsidecar.units import format_size
 
@@ -27,12 +27,12 @@ def check_files(settings: Settings, abilities: Abilities) -> Iterator[Finding]:
     if not os.path.isdir(settings.dir):
         return
     volume = Volume(settings)
-    groups: dict[Finding, list[LiveLog]] = defaultdict(list)
+    groups: dict[Finding, list[VolumeReader]] = defaultdict(list)
     try:
-        for log in volume.logs():
-            if not log.saved.closed and os.path.lexists(settings.dir / log.path):
-                for finding in _prospects(settings, abilities, log):
-                    groups[finding].append(log)
+        for reader in volume.readers():
+            if not reader.saved.closed and os.path.lexists(settings.dir / reader.path):
+                for finding in _prospects(settings, abilities, reader):
+                    groups[finding].append(reader)
     finally:
         volume.close()
     if volume.unreadable:
@@ -41,9 +41,9 @@ def check_files(settings: Settings, abilities: Abilities) -> Iterator[Finding]:
     elif not groups:
         fix = f"if there should be some, look at {PREFIX}DIR and {PREFIX}INCLUDE"
         yield Finding("note", f"no file matches {settings.include} yet", fix)
-    for finding, logs in sorted(groups.items(), key=lambda group: group[0]):
-        largest = sorted(logs, key=lambda log: log.saved.freed - log.end)
-        yield _about([os.path.basename(log.path) for log in largest], finding)
+    for finding, readers in sorted(groups.items(), key=lambda group: group[0]):
+        largest = sorted(readers, key=lambda reader: reader.saved.freed - reader.end)
+        yield _about([os.path.basename(reader.path) for reader in largest], finding)
 
 
 def _about(names: list[str], finding: Finding) -> Finding:
@@ -57,47 +57,46 @@ def _unreadable() -> Finding:
     return Finding("failure", f"cannot be read by uid {os.geteuid()}", fix)
 
 
-def _prospects(settings: Settings, abilities: Abilities, log: LiveLog) -> list[Finding]:
+def _prospects(settings: Settings, abilities: Abilities, reader: VolumeReader) -> list[Finding]:
     try:
-        fd = files.open_beneath(settings.dir, log.path)
+        fd = files.open_beneath(settings.dir, reader.path)
     except OSError as error:
         return [] if files.is_absent(error) else [_unreadable()]
     try:
-        stream = _as_the_sidecar_sees(settings, log, fd)
+        stream = _as_the_sidecar_sees(settings, reader, fd)
         if not policy.may_cut(settings, dataclasses.replace(stream, written=True)):
             why = ", not being text" if settings.rotate_bytes else ""
             return [Finding("note", f"would never be changed{why}")]
-        if obstacle := _obstacle(settings, log.path, os.fstat(fd)):
+        if obstacle := _obstacle(settings, reader.path, fd):
             return [obstacle]
         return [_cut(settings, abilities, stream), *_removal(settings, abilities, stream, fd)]
     finally:
         os.close(fd)
 
 
-def _as_the_sidecar_sees(settings: Settings, log: LiveLog, fd: int) -> Stream:
-    stream = dataclasses.replace(log.saved, end=log.end, mtime_ns=log.written_ns, path=log.path)
-    if not log.seen:
-        start = content.leading_hole(fd, os.fstat(fd).st_size)
-        stream.text = content.looks_like_text(os.pread(fd, content.FINGERPRINT_BYTES, start))
-        stream.direct = is_direct_file(fd, str(settings.dir / log.path))
-    return stream
+def _as_the_sidecar_sees(settings: Settings, reader: VolumeReader, fd: int) -> Stream:
+    stream = dataclasses.replace(
+        reader.saved,
+        end=max(reader.end, reader.saved.end),
+        mtime_ns=reader.written_ns,
+        path=reader.path,
+    )
+    if reader.seen:
+        return stream
+    start = content.leading_hole(fd, os.fstat(fd).st_size)
+    text = content.looks_like_text(os.pread(fd, content.FINGERPRINT_BYTES, start))
+    direct = is_direct_file(fd, str(settings.dir / reader.path))
+    return dataclasses.replace(stream, text=text, direct=direct)
 
 
-def _obstacle(settings: Settings, path: str, status: os.stat_result) -> Finding | None:
-    if status.st_nlink > 1:
-        return Finding("failure", "cannot be cut, having a hard link", "remove the other name")
+def _obstacle(settings: Settings, path: str, fd: int) -> Finding | None:
     try:
         os.close(files.open_beneath(settings.dir, path, os.O_RDWR))
+        refuse_hard_link(fd)
     except OSError as error:
-        if files.is_absent(error):
-            return None
-        if error.errno == errno.EROFS:
-            fix = f"mount the volume writable, or set {PREFIX}ROTATE_BYTES=0"
-        elif status.st_uid != os.geteuid():
-            fix = f"run as uid {status.st_uid} (runAsUser), which is the owner"
-        else:
-            fix = "make them writable: chmod u+w, and chattr -a -i"
-        return Finding("failure", f"cannot be cut by uid {os.geteuid()} ({error.strerror})", fix)
+        if not files.is_absent(error):
+            cause, fix = diagnose(error, os.fstat(fd).st_uid) or (files.reason(error), "")
+            return Finding("failure", f"cannot be cut ({cause})", fix)
     return None
 
 

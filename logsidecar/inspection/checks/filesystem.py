@@ -7,10 +7,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from logsidecar.inspection.checks import Finding
-from logsidecar.rotation import syscalls
+from logsidecar.rotation.filesystems import probe
 from logsidecar.rotation.syscalls import Abilities
 from logsidecar.settings import Settings
 from logsidecar.settings.model import PREFIX
+from logsidecar.streams.files import nearest
 from logsidecar.streams.state.lock import running_owner
 from logsidecar.units import format_size
 
@@ -19,14 +20,8 @@ _BETTER_VOLUME = "use a volume on ext4, xfs, btrfs or tmpfs, such as an emptyDir
 
 def try_cuts(settings: Settings) -> Abilities | OSError:
     """On a scratch file that has no name, on DIR's filesystem."""
-    directory, state_dir = _nearest(settings.dir), _nearest(settings.state_dir)
     try:
-        try:
-            return syscalls.probe(directory)
-        except OSError:
-            if os.stat(state_dir).st_dev != os.stat(directory).st_dev:
-                raise
-            return syscalls.probe(state_dir)
+        return probe(nearest(settings.dir), nearest(settings.state_dir))
     except OSError as error:
         return error
 
@@ -47,10 +42,6 @@ def check_filesystem(settings: Settings, tried: Abilities | OSError) -> Iterator
         yield _lease(tried)
 
 
-def _nearest(path: Path) -> Path:
-    return next(each for each in (path, *path.parents) if os.path.exists(each))
-
-
 def _directory(path: Path) -> Finding:
     try:
         os.scandir(path).close()
@@ -66,7 +57,7 @@ def _directory(path: Path) -> Finding:
 def _state_directory(settings: Settings) -> Iterator[Finding]:
     path = settings.state_dir
     try:
-        with tempfile.TemporaryFile(dir=_nearest(path), buffering=0) as scratch:
+        with tempfile.TemporaryFile(dir=nearest(path), buffering=0) as scratch:
             scratch.write(b"\n")
     except OSError as error:
         yield Finding(
@@ -84,7 +75,7 @@ def _state_directory(settings: Settings) -> Iterator[Finding]:
         return
     owner = running_owner(path)
     yield Finding("ok", f"{path} can be written" + (f"; in use by {owner}" if owner else ""))
-    if (size := shutil.disk_usage(_nearest(path)).total) < settings.disk_bytes:
+    if (size := shutil.disk_usage(nearest(path)).total) < settings.disk_bytes:
         yield Finding(
             "warning",
             f"the budget is {format_size(settings.disk_bytes)}, on a disk of {format_size(size)}",

@@ -6,17 +6,16 @@ from logsidecar.inspection.checks.filesystem import check_filesystem, try_cuts
 from logsidecar.inspection.checks.ray_rotation import check_ray
 from logsidecar.inspection.checks.settings import check_settings
 from logsidecar.inspection.checks.sinks import check_sinks
-from logsidecar.rotation.syscalls import Abilities
+from logsidecar.rotation.filesystems import UNTRIED
 from logsidecar.settings import Settings
 
 
 def run_checks(settings: Settings) -> dict[str, list[Finding]]:
     tried = try_cuts(settings)
-    untried = Abilities(collapse=False, punch=True, lease=False)
     return {
         "settings": list(check_settings(settings)),
         "filesystem": list(check_filesystem(settings, tried)),
-        "files": list(check_files(settings, untried if isinstance(tried, OSError) else tried)),
+        "files": list(check_files(settings, UNTRIED if isinstance(tried, OSError) else tried)),
         "sinks": check_sinks(settings),
         "ray": list(check_ray(settings)),
     }

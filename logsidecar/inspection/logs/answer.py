@@ -16,11 +16,11 @@ from logsidecar.inspection.logs.query import Query
 from logsidecar.inspection.logs.record_view import RecordPrinter
 from logsidecar.inspection.logs.scan import Scanner
 from logsidecar.inspection.logs.search import Place
-from logsidecar.inspection.places.place import Log
 from logsidecar.inspection.terminal import Terminal, say
 from logsidecar.records.encoding import dumps
 from logsidecar.records.pipeline import Pipeline
 from logsidecar.settings import Settings
+from logsidecar.streams.reader import Reader
 from logsidecar.units import format_size
 
 
@@ -57,48 +57,50 @@ class Answer:
         """False if nothing matched, or something could not be read."""
         if self._form.follow:
             self._follow()
-        elif not self._once(self._place.logs(self._scanner.filter.wants_log)):
-            for hint in hints(self._settings, self._query, self._place.logs(), self._place.where):
+        elif not self._once(self._place.readers(self._scanner.filter.wants)):
+            for hint in hints(
+                self._settings, self._query, self._place.readers(), self._place.where
+            ):
                 say(hint)
             return False
         return not (self._gaps.incomplete or self._place.unreadable)
 
-    def _once(self, logs: Sequence[Log]) -> bool:
+    def _once(self, readers: Sequence[Reader]) -> bool:
         if self._form.export and self._query.picks_records:
-            logs = [log for log in logs if any(search.search(self._scanner, [log]))]
-        if not logs:
+            readers = [reader for reader in readers if any(search.search(self._scanner, [reader]))]
+        if not readers:
             return False
         if self._form.export:
-            self._export(logs, self._form.export)
+            self._export(readers, self._form.export)
         elif self._form.errors:
-            self._list_errors(logs)
+            self._list_errors(readers)
         elif self._form.raw and not self._query.picks_records:
-            for log in logs:
-                self._copy(log, 0)
+            for reader in readers:
+                self._copy(reader, 0)
         else:
-            return bool(self._print(search.search(self._scanner, logs))) or self._query.tail == 0
+            return bool(self._print(search.search(self._scanner, readers))) or self._query.tail == 0
         return True
 
     def _follow(self) -> None:
-        wanted = self._scanner.filter.wants_log
-        if not self._place.logs(wanted):
+        wanted = self._scanner.filter.wants
+        if not self._place.readers(wanted):
             names = dataclasses.replace(self._query, since_ns=None, until_ns=None)
-            for hint in hints(self._settings, names, self._place.logs(), self._place.where):
+            for hint in hints(self._settings, names, self._place.readers(), self._place.where):
                 say(hint)
             say("waiting for a file that matches")
         if self._form.raw and not self._query.picks_records:
-            copied: dict[Log, int] = {}
-            for logs in search.polled(self._place, wanted):
-                copied |= {log: self._copy(log, copied.get(log, 0)) for log in logs}
+            copied: dict[Reader, int] = {}
+            for readers in search.polled(self._place, wanted):
+                copied = {reader: self._copy(reader, copied.get(reader, 0)) for reader in readers}
                 self._terminal.stop_if_closed()
         for entries in search.follow(self._scanner, self._place):
             self._print(entries)
             self._terminal.stop_if_closed()
 
-    def _copy(self, log: Log, start: int) -> int:
-        for data in originals.original_bytes(log, start, log.end, self._gaps):
+    def _copy(self, reader: Reader, start: int) -> int:
+        for data in originals.original_bytes(reader, start, reader.end, self._gaps):
             self._terminal.write(data)
-        return log.end
+        return reader.end
 
     def _print(self, entries: Iterator[Entry]) -> int:
         if not self._form.raw:
@@ -109,24 +111,24 @@ class Answer:
             count += 1
         return count
 
-    def _list_errors(self, logs: Sequence[Log]) -> None:
-        errors = distinct_errors(search.search(self._scanner, logs))
+    def _list_errors(self, readers: Sequence[Reader]) -> None:
+        errors = distinct_errors(search.search(self._scanner, readers))
         if not errors:
-            say(f"no crash or error in {_count(logs)}")
+            say(f"no crash or error in {_count(readers)}")
         elif self._form.json:
             self._terminal.write(b"".join(dumps(error_document(each)) + b"\n" for each in errors))
         else:
             self._terminal.print(list(error_lines(errors, self._terminal, self._settings.timezone)))
 
-    def _export(self, logs: Sequence[Log], directory: Path) -> None:
+    def _export(self, readers: Sequence[Reader], directory: Path) -> None:
         watched = Path(self._place.where)
-        if directory.resolve().is_relative_to(watched) and any(log.seen for log in logs):
+        if directory.resolve().is_relative_to(watched) and any(reader.seen for reader in readers):
             raise CannotInspect(
                 f"a sidecar would forward what is exported into {watched}; choose another directory"
             )
-        size = originals.export(logs, directory, self._gaps)
-        say(f"exported {_count(logs)}, {format_size(size)}, to {directory}")
+        size = originals.export(readers, directory, self._gaps)
+        say(f"exported {_count(readers)}, {format_size(size)}, to {directory}")
 
 
-def _count(logs: Sequence[Log]) -> str:
-    return "1 file" if len(logs) == 1 else f"{len(logs):,} files"
+def _count(readers: Sequence[Reader]) -> str:
+    return "1 file" if len(readers) == 1 else f"{len(readers):,} files"

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from logsidecar.inspection import CannotInspect
 from logsidecar.inspection.places.opening import open_volume
 from logsidecar.settings import SettingsError, load_settings
-from logsidecar.streams.segments import NewerFormat
+from logsidecar.streams.format import NewerFormat
 
 
 def file_names(flags: Mapping[str, str], origin: str | None, start: str) -> list[str]:
@@ -18,6 +18,8 @@ def file_names(flags: Mapping[str, str], origin: str | None, start: str) -> list
         contextlib.suppress(CannotInspect, NewerFormat, OSError, SettingsError),
         contextlib.closing(open_volume(load_settings(os.environ, flags), origin)) as volume,
     ):
-        logs = volume.logs(lambda log: os.path.basename(log.name).startswith(start))
-        return sorted(filter(str.isprintable, {os.path.basename(log.name) for log in logs}))
+        readers = volume.readers(lambda reader: os.path.basename(reader.name).startswith(start))
+        return sorted(
+            filter(str.isprintable, {os.path.basename(reader.name) for reader in readers})
+        )
     return []

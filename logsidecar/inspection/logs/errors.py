@@ -99,18 +99,18 @@ def _add(error: DistinctError, entry: Entry, symptom: _Symptom) -> None:
     if symptom.is_death or entry.level == "fatal":
         error.level = "fatal"
     if len(entry.text) > len(error.example) or (symptom.place and not error.place):
-        error.file, error.example = entry.log.name, entry.text
+        error.file, error.example = entry.reader.name, entry.text
         error.place = symptom.place or error.place
     fields = {**entry.run.common, **entry.extra}
     name = fields["file"].removesuffix(".err").removesuffix(".out")
-    writer: tuple[Any, Any] = (entry.log.pod, fields.get("session")), fields.get("pid", name)
+    writer: tuple[Any, Any] = (entry.reader.pod, fields.get("session")), fields.get("pid", name)
     if writer not in error.counts and len(error.counts) >= _MAX_WRITERS:
         writer = (None, None), 0
     elif writer not in error.names or "actor_name" in fields or "task_name" in fields:
-        pod = entry.log.pod.rpartition("/")[2]
+        pod = entry.reader.pod.rpartition("/")[2]
         error.names[writer] = f"{pod} {label(fields)}".lstrip()
     counts = error.counts.setdefault(writer, Counter())
-    stream = entry.log.stream.id
+    stream = entry.reader.stream.id
     counts[stream] = 1 if symptom.is_death else counts[stream] + 1
 
 

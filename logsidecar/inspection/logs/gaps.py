@@ -2,8 +2,8 @@
 
 import logging
 
-from logsidecar.inspection.places.place import EXPIRED, Log
 from logsidecar.streams.model import Missing
+from logsidecar.streams.reader import EXPIRED, Reader
 from logsidecar.units import format_size
 
 logger = logging.getLogger(__name__)
@@ -15,17 +15,17 @@ class Gaps:
     def __init__(self, *, quiet: bool = False) -> None:
         self._quiet = quiet
         self.incomplete = False  # for another reason than that old data has expired
-        self._told: set[tuple[Log, int]] = set()
+        self._told: set[tuple[Reader, int]] = set()
 
-    def note(self, log: Log, offset: int, missing: Missing) -> None:
+    def note(self, reader: Reader, offset: int, missing: Missing) -> None:
         self.incomplete |= missing.reason != EXPIRED
-        if self._quiet or (log, missing.end) in self._told or len(self._told) > _MAX_WARNINGS:
+        if self._quiet or (reader, missing.end) in self._told or len(self._told) > _MAX_WARNINGS:
             return
-        self._told.add((log, missing.end))
+        self._told.add((reader, missing.end))
         if len(self._told) > _MAX_WARNINGS:
             logger.warning("more is missing; `logsidecar status --verify` lists it")
             return
         size = format_size(missing.end - offset)
         logger.warning(
-            "%s of %s, from offset %d, are missing: %s", size, log.name, offset, missing.reason
+            "%s of %s, from offset %d, are missing: %s", size, reader.name, offset, missing.reason
         )

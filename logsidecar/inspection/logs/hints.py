@@ -8,13 +8,14 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from logsidecar.inspection.logs.entries import Entry
 from logsidecar.inspection.logs.gaps import Gaps
-from logsidecar.inspection.logs.query import FIELDS, LEVELS, Filter, Query
+from logsidecar.inspection.logs.query import FIELDS, Filter, Query
 from logsidecar.inspection.logs.scan import Scan, Scanner
 from logsidecar.inspection.logs.times import format_time
-from logsidecar.inspection.places.place import Log
 from logsidecar.records.pipeline import Pipeline
 from logsidecar.records.text import label
 from logsidecar.settings import Settings
+from logsidecar.settings.values import LEVELS
+from logsidecar.streams.reader import Reader
 from logsidecar.units import KIB, NS_PER_S, format_duration
 
 _SHOWN = 6
@@ -24,16 +25,18 @@ _SAMPLING_S = 2
 _ZONES_APART_NS = 1500 * NS_PER_S  # no two time zones are much closer
 
 
-def hints(settings: Settings, query: Query, logs: Sequence[Log], where: str) -> list[str]:
-    """`logs` are all that there are."""
-    if not logs:
+def hints(settings: Settings, query: Query, readers: Sequence[Reader], where: str) -> list[str]:
+    """`readers` are all that there are."""
+    if not readers:
         return [f"there are no logs in {where} (looked for {settings.include})"]
-    named = list(filter(Filter(Query(query.patterns)).wants_log, logs))
+    named = list(filter(Filter(Query(query.patterns)).wants, readers))
     if not named:
-        return [f"no file's name matches {' or '.join(query.patterns)}; {_near_files(query, logs)}"]
+        return [
+            f"no file's name matches {' or '.join(query.patterns)}; {_near_files(query, readers)}"
+        ]
     sample = list(_sample(settings, named))
     if not sample:
-        return [f"nothing has been written to {_listed(log.name for log in named)}"]
+        return [f"nothing has been written to {_listed(reader.name for reader in named)}"]
     found = [
         *_about_fields(query, sample),
         *_about_time(settings, query, sample),
@@ -44,24 +47,27 @@ def hints(settings: Settings, query: Query, logs: Sequence[Log], where: str) -> 
     return [f"no record matches in {files}", *found]
 
 
-def _sample(settings: Settings, logs: Sequence[Log]) -> Iterator[Entry]:
+def _sample(settings: Settings, readers: Sequence[Reader]) -> Iterator[Entry]:
     scanner = Scanner(Pipeline(settings), Query(), Gaps(quiet=True))
     deadline, left = time.monotonic() + _SAMPLING_S, _MAX_SAMPLED
-    for log in sorted(logs, key=lambda each: -each.written_ns):
+    for reader in sorted(readers, key=lambda each: -each.written_ns):
         if left < 0 or (left < _MAX_SAMPLED and time.monotonic() > deadline):
             return
-        for entry in Scan(scanner, log, max(0, log.end - _SAMPLE_BYTES)).entries(log.end):
+        for entry in Scan(scanner, reader, max(0, reader.end - _SAMPLE_BYTES)).entries(reader.end):
             left -= 1
             yield entry
 
 
-def _near_files(query: Query, logs: Sequence[Log]) -> str:
-    words = {word for log in logs for word in re.findall(r"[A-Za-z]{3,}(?:_[a-z]+)*", log.name)}
+def _near_files(query: Query, readers: Sequence[Reader]) -> str:
+    words = {
+        word for reader in readers for word in re.findall(r"[A-Za-z]{3,}(?:_[a-z]+)*", reader.name)
+    }
     words |= {part for word in words for part in word.split("_")}
-    names = {log.name.rpartition("/")[2] for log in logs[:2000]}
+    names = {reader.name.rpartition("/")[2] for reader in readers[:2000]}
     if near := _near([each.strip("*") for each in query.patterns], words | names):
         return f"did you mean {_listed(near, 'or')}?"
-    return f"there are {_listed(label({'file': log.name.split('/logs/')[-1]}) for log in logs)}"
+    files = (reader.name.split("/logs/")[-1] for reader in readers)
+    return f"there are {_listed(label({'file': file}) for file in files)}"
 
 
 def _about_fields(query: Query, sample: list[Entry]) -> Iterator[str]:
@@ -81,9 +87,9 @@ def _about_time(settings: Settings, query: Query, sample: list[Entry]) -> Iterat
     if query.since_ns is not None and newest.time_ns < query.since_ns:
         age = format_duration((time.time_ns() - newest.time_ns) / NS_PER_S)
         yield f"--since: the newest record is from {shown(newest.time_ns)}, {age} ago"
-        if newest.log.written_ns - newest.time_ns > _ZONES_APART_NS:
+        if newest.reader.written_ns - newest.time_ns > _ZONES_APART_NS:
             yield (
-                f"its file was written at {shown(newest.log.written_ns)}; "
+                f"its file was written at {shown(newest.reader.written_ns)}; "
                 "if the stamps are in another zone, set --timezone"
             )
     if query.until_ns is not None and all(each.time_ns > query.until_ns for each in sample):

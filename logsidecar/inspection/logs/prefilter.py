@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import stringzilla
+
 from logsidecar.inspection.logs.gaps import Gaps
-from logsidecar.inspection.memmem import holds
-from logsidecar.inspection.places.place import Log
 from logsidecar.streams.model import Missing
+from logsidecar.streams.reader import Reader
 
 # These reach a record as they were written, whereas JSON may escape any other character.
 _WORD = re.compile(r"[A-Za-z0-9_]+")
@@ -40,12 +41,12 @@ class Prefilter:
             phrases = [[word.lower() for word in phrase] for phrase in phrases]
         return cls(phrases, ignore_case) if phrases else None
 
-    def find(self, log: Log, start: int, stop: int, gaps: Gaps) -> int | None:
+    def find(self, reader: Reader, start: int, stop: int, gaps: Gaps) -> int | None:
         """No match lies wholly between `start` and the offset that this returns."""
         before = b""
-        for offset, found in log.chunks(start, min(stop + _SEAM_BYTES, log.end)):
+        for offset, found in reader.chunks(start, min(stop + _SEAM_BYTES, reader.end)):
             if isinstance(found, Missing):
-                gaps.note(log, offset, found)
+                gaps.note(reader, offset, found)
                 continue
             # Taking colours out moves the rest up, so an index can only be too early.
             data = _COLOUR.sub(b"", found.data) if b"\x1b" in found.data else found.data
@@ -61,7 +62,7 @@ class Prefilter:
         found = [
             data.find(phrase[0])
             for phrase in self._phrases
-            if all(holds(data, word) for word in phrase)
+            if all(stringzilla.contains(data, word) for word in phrase)
         ]
         return min(found, default=None)
 

@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from logsidecar import ray
 from logsidecar.globs import Globs
 from logsidecar.inspection.logs.entries import Entry
-from logsidecar.inspection.places.place import Log
 from logsidecar.records.encoding import dumps
 from logsidecar.records.fields import stream_fields
+from logsidecar.settings.values import LEVELS
+from logsidecar.streams.reader import Reader
 
-LEVELS = ("debug", "info", "warning", "error", "fatal")
 # The fields that each option looks at.
 FIELDS = {
     "job": ("job_id", "submission_id"),
@@ -57,24 +58,30 @@ class Filter:
         if "info" in self._levels:
             self._levels.add(None)
 
-    def wants_log(self, log: Log) -> bool:
+    def wants(self, reader: Reader) -> bool:
         """False only if its name rules out all of its records."""
-        if self._parts and not self._matches_name(log):
+        if self._parts and not self._matches_name(reader):
             return False
-        if self._query.exclude and self._query.exclude.match(log.name):
+        if self._query.exclude and self._query.exclude.match(reader.name):
             return False
-        known = stream_fields(log.stream) if self._tests else {}
+        known = stream_fields(reader.stream) if self._tests else {}
         return all(
             any(test(known.get(name)) for name in FIELDS[option])
-            or (option in _MARKED and log.has_markers and FIELDS[option][0] not in known)
+            or (
+                option in _MARKED
+                and ray.has_markers(reader.stream.path)
+                and FIELDS[option][0] not in known
+            )
             for option, test in self._tests.items()
         )
 
-    def _matches_name(self, log: Log) -> bool:
-        name = log.name.lower()
-        if any(part in name for part in self._parts) or self._globs.match(log.name):
+    def _matches_name(self, reader: Reader) -> bool:
+        name = reader.name.lower()
+        if any(part in name for part in self._parts) or self._globs.match(reader.name):
             return True
-        return any(f"{log.stream.root}/{path}" in self._paths for path in (log.name, log.path))
+        return any(
+            f"{reader.stream.root}/{path}" in self._paths for path in (reader.name, reader.path)
+        )
 
     def select(self, entries: list[Entry]) -> list[Entry]:
         """Applies all but `grep`."""

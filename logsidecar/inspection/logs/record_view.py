@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 
 from logsidecar.inspection.logs.entries import Entry
-from logsidecar.inspection.places.place import Log
 from logsidecar.inspection.terminal import Terminal, plain
 from logsidecar.records.encoding import ndjson
 from logsidecar.records.model import Records
 from logsidecar.records.text import TextFormatter
+from logsidecar.streams.reader import Reader
 
 # Few enough that a batch of the longest records is still small.
 _BATCH_RECORDS = 256
@@ -24,7 +24,7 @@ class RecordPrinter:
         self._in_groups = in_groups
         self._batch = 1 if sparse and terminal.is_tty else _BATCH_RECORDS
         self._formatter = TextFormatter(terminal.colour, times)
-        self._last: tuple[Log, int] | None = None
+        self._last: tuple[Reader, int] | None = None
         self._pod_width = 0
 
     def print(self, entries: Iterator[Entry]) -> int:
@@ -39,37 +39,37 @@ class RecordPrinter:
         return count
 
     def _text(self, batch: list[Entry]) -> str:
-        if not (self._in_groups or batch[0].log.pod):
+        if not (self._in_groups or batch[0].reader.pod):
             return self._formatter.format(list(_runs(batch)))
         # An empty run prints nothing, but widens the prefixes.
         self._formatter.format([run.slice(0, 0) for run in _runs(batch)])
-        self._pod_width = max(self._pod_width, *(len(_pod(entry.log)) for entry in batch))
+        self._pod_width = max(self._pod_width, *(len(_pod(entry.reader)) for entry in batch))
         return "".join(map(self._one, batch))
 
     def _one(self, entry: Entry) -> str:
         text = self._formatter.format(list(_runs([entry])))
-        if entry.log.pod:
-            pod = f"{_pod(entry.log):{self._pod_width}} "
+        if entry.reader.pod:
+            pod = f"{_pod(entry.reader):{self._pod_width}} "
             text = pod + text[:-1].replace("\n", f"\n{pod}") + "\n"
-        if self._in_groups and self._last not in (None, (entry.log, entry.offset)):
+        if self._in_groups and self._last not in (None, (entry.reader, entry.offset)):
             text = f"--\n{text}"
-        self._last = entry.log, entry.end
+        self._last = entry.reader, entry.end
         return text
 
 
-def _pod(log: Log) -> str:
-    return plain(log.pod.rpartition("/")[2])
+def _pod(reader: Reader) -> str:
+    return plain(reader.pod.rpartition("/")[2])
 
 
 def _runs(entries: Iterable[Entry]) -> Iterator[Records]:
     for _, group in groupby(entries, key=lambda entry: id(entry.run)):
         members = list(group)
-        log, run, rows = members[0].log, members[0].run, [entry.row for entry in members]
+        reader, run, rows = members[0].reader, members[0].run, [entry.row for entry in members]
         extras = {at: run.extras[row] for at, row in enumerate(rows) if row in run.extras}
         for at, entry in enumerate(members):
             if entry.is_context:
                 extras[at] = {**entry.extra, "context": True}
-        origin = {"pod": log.pod.rpartition("/")[2], **log.labels} if log.pod else {}
+        origin = {"pod": reader.pod.rpartition("/")[2], **reader.labels} if reader.pod else {}
         yield Records(
             origin | dict(run.common) if origin else run.common,
             [run.offsets[row] for row in rows],

@@ -3,13 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from logsidecar.inspection.logs.entries import Decoder, Entry, sample_times
+from logsidecar.inspection.logs.entries import Entries, Entry, sample_times
 from logsidecar.inspection.logs.gaps import Gaps
 from logsidecar.inspection.logs.prefilter import Prefilter
 from logsidecar.inspection.logs.query import Filter, Query
-from logsidecar.inspection.places.place import RECORD_SPAN_BYTES, Log
-from logsidecar.records.model import CHUNK_BYTES
+from logsidecar.records.model import CHUNK_BYTES, RECORD_SPAN_BYTES
 from logsidecar.records.pipeline import Pipeline
+from logsidecar.streams.reader import Reader
 from logsidecar.units import NS_PER_S
 
 # How far the times within one file may be out of order, as threads and buffers make them.
@@ -26,29 +26,29 @@ class Scanner:
         self.filter = Filter(query)
         self.prefilter = Prefilter.of(query.grep) if query.grep else None
 
-    def bounds(self, log: Log) -> tuple[int, int]:
+    def bounds(self, reader: Reader) -> tuple[int, int]:
         """The offsets between which the records of the time asked for start."""
         since, until = self.query.since_ns, self.query.until_ns
-        if since is not None and log.written_ns < since - DISORDER_NS:
-            return log.end, log.end
-        start, stop = log.oldest(), log.end
+        if since is not None and reader.written_ns < since - DISORDER_NS:
+            return reader.end, reader.end
+        start, stop = reader.oldest(), reader.end
         if since is not None:
             start, _ = self._bisect(
-                log, start, stop, lambda times: bool(times) and max(times) < since - DISORDER_NS
+                reader, start, stop, lambda times: bool(times) and max(times) < since - DISORDER_NS
             )
         if until is not None:
             _, stop = self._bisect(
-                log, start, stop, lambda times: not times or min(times) <= until + DISORDER_NS
+                reader, start, stop, lambda times: not times or min(times) <= until + DISORDER_NS
             )
-            stop = min(stop + CHUNK_BYTES, log.end)
+            stop = min(stop + CHUNK_BYTES, reader.end)
         return start, stop
 
     def _bisect(
-        self, log: Log, low: int, high: int, is_early: Callable[[list[int]], bool]
+        self, reader: Reader, low: int, high: int, is_early: Callable[[list[int]], bool]
     ) -> tuple[int, int]:
-        while high - low > CHUNK_BYTES and log.seekable:
+        while high - low > CHUNK_BYTES and reader.seekable:
             middle = (low + high) // 2
-            if is_early(sample_times(self.pipeline, log, middle)):
+            if is_early(sample_times(self.pipeline, reader, middle)):
                 low = middle
             else:
                 high = middle
@@ -57,12 +57,12 @@ class Scanner:
 
 class Scan:
     def __init__(
-        self, scanner: Scanner, log: Log, start: int, chunk_bytes: int = CHUNK_BYTES
+        self, scanner: Scanner, reader: Reader, start: int, chunk_bytes: int = CHUNK_BYTES
     ) -> None:
         self._scanner = scanner
-        self._log = log
+        self._reader = reader
         self._start = start
-        self._decoder = Decoder(scanner.pipeline, log, scanner.gaps, chunk_bytes)
+        self._entries = Entries(scanner.pipeline, reader, scanner.gaps, chunk_bytes)
         self._begun = False
         self._before: deque[Entry] = deque(maxlen=scanner.query.before)
         self._after_left = 0
@@ -70,36 +70,36 @@ class Scan:
 
     @property
     def caught_up(self) -> bool:
-        return max(self._start, self._decoder.position) >= self._log.end
+        return max(self._start, self._entries.position) >= self._reader.end
 
     def entries(self, stop: int, *, final: bool = True) -> Iterator[Entry]:
         """Those that start before `stop`. Unless `final`, a later call goes on from there."""
-        decoder = self._decoder
-        while max(self._start, decoder.position) < stop:
-            if not self._skip(stop, final) or (entries := decoder.read(final=final)) is None:
+        source = self._entries
+        while max(self._start, source.position) < stop:
+            if not self._skip(stop, final) or (entries := source.read(final=final)) is None:
                 return
-            if final and decoder.position > stop:
+            if final and source.position > stop:
                 entries = [entry for entry in entries if entry.offset < stop]
             yield from self._grepped(self._scanner.filter.select(entries))
 
     def _skip(self, stop: int, final: bool) -> bool:
         """Moves on to where the next match could be. False if there is none."""
-        scanner, log = self._scanner, self._log
+        scanner, reader = self._scanner, self._reader
         # The records that may be shown before a match, and the one that it is in.
         reach = (1 + scanner.query.before) * RECORD_SPAN_BYTES
-        position = max(self._start, self._decoder.position)
+        position = max(self._start, self._entries.position)
         target = self._start if scanner.query.before == 0 else self._start - reach
-        if scanner.prefilter and log.seekable and not self._after_left and position > self._hit:
-            far = min(stop + RECORD_SPAN_BYTES, log.end)
-            hit = scanner.prefilter.find(log, position, far, scanner.gaps)
+        if scanner.prefilter and reader.seekable and not self._after_left and position > self._hit:
+            far = min(stop + RECORD_SPAN_BYTES, reader.end)
+            hit = scanner.prefilter.find(reader, position, far, scanner.gaps)
             if hit is None and final:
                 return False
-            self._hit = log.end if hit is None else hit
+            self._hit = reader.end if hit is None else hit
             target = max(target, self._hit - reach)
-        if not self._begun or target > self._decoder.position:
+        if not self._begun or target > self._entries.position:
             self._begun = True
             self._before.clear()
-            self._decoder.skip_to(target)
+            self._entries.skip_to(target)
         return True
 
     def _grepped(self, entries: list[Entry]) -> Iterator[Entry]:

@@ -8,13 +8,13 @@ from typing import Protocol
 from logsidecar.inspection.logs.entries import SMALL_CHUNK_BYTES, Entry
 from logsidecar.inspection.logs.scan import DISORDER_NS, Scan, Scanner
 from logsidecar.inspection.logs.tail import last_records
-from logsidecar.inspection.places.place import Log
 from logsidecar.records.model import CHUNK_BYTES
+from logsidecar.streams.reader import Reader
 from logsidecar.units import MIB
 
 # Of log text, shared out among the logs that are being merged.
 _DECODED_BYTES = 4 * MIB
-_MAX_EAGER_LOGS = _DECODED_BYTES // SMALL_CHUNK_BYTES
+_MAX_EAGER_READERS = _DECODED_BYTES // SMALL_CHUNK_BYTES
 _POLL_S = 0.1
 
 
@@ -24,68 +24,72 @@ class Place(Protocol):
     where: str
     unreadable: set[str]
 
-    def logs(self, wanted: Callable[[Log], bool] = ...) -> Sequence[Log]: ...
+    def readers(self, wanted: Callable[[Reader], bool] = ...) -> Sequence[Reader]: ...
 
     def close(self) -> None: ...
 
 
-def search(scanner: Scanner, logs: Sequence[Log]) -> Iterator[Entry]:
-    for log in logs:
-        log.finish_line()
-    bounds = {log: span for log, span in _bounds(scanner, logs).items() if span[0] < span[1]}
+def search(scanner: Scanner, readers: Sequence[Reader]) -> Iterator[Entry]:
+    for reader in readers:
+        reader.finish_line()
+    bounds = {
+        reader: span for reader, span in _bounds(scanner, readers).items() if span[0] < span[1]
+    }
     chunk_bytes = _chunk_bytes(len(bounds))
 
-    def entries(log: Log) -> Iterator[Entry]:
-        start, stop = bounds[log]
-        return Scan(scanner, log, start, chunk_bytes).entries(stop)
+    def entries(reader: Reader) -> Iterator[Entry]:
+        start, stop = bounds[reader]
+        return Scan(scanner, reader, start, chunk_bytes).entries(stop)
 
-    if len(bounds) <= _MAX_EAGER_LOGS:
+    if len(bounds) <= _MAX_EAGER_READERS:
         return merged(map(entries, bounds))
-    return merged(_lazily(entries, log) for log in bounds)
+    return merged(_lazily(entries, reader) for reader in bounds)
 
 
 def follow(scanner: Scanner, place: Place) -> Iterator[Iterator[Entry]]:
     """What is there, and then what has been written since, for ever or up to `until`."""
-    logs = place.logs(scanner.filter.wants_log)
-    bounds = _bounds(scanner, logs)
+    readers = place.readers(scanner.filter.wants)
+    bounds = _bounds(scanner, readers)
     chunk_bytes = _chunk_bytes(sum(start < stop for start, stop in bounds.values()))
-    scans = {log: Scan(scanner, log, start, chunk_bytes) for log, (start, _) in bounds.items()}
+    scans = {
+        reader: Scan(scanner, reader, start, chunk_bytes) for reader, (start, _) in bounds.items()
+    }
     until_ns = scanner.query.until_ns
-    for logs in polled(place, scanner.filter.wants_log):
+    for readers in polled(place, scanner.filter.wants):
         last = until_ns is not None and time.time_ns() > until_ns + DISORDER_NS
-        scans |= {log: Scan(scanner, log, 0) for log in logs if log not in scans}
-        behind = [log for log in logs if not scans[log].caught_up]
-        yield merged(scans[log].entries(log.end, final=last) for log in behind)
+        scans = {reader: scans.get(reader) or Scan(scanner, reader, 0) for reader in readers}
+        behind = [reader for reader in readers if not scans[reader].caught_up]
+        yield merged(scans[reader].entries(reader.end, final=last) for reader in behind)
         if last:
             return
 
 
-def polled(place: Place, wanted: Callable[[Log], bool]) -> Iterator[Sequence[Log]]:
+def polled(place: Place, wanted: Callable[[Reader], bool]) -> Iterator[Sequence[Reader]]:
     while True:
         started = time.monotonic()
-        logs = place.logs(wanted)
+        readers = place.readers(wanted)
         looking_s = time.monotonic() - started
-        yield logs
+        yield readers
         # Among very many files, looking takes a small share of a core.
         time.sleep(max(0, started + max(_POLL_S, 5 * looking_s) - time.monotonic()))
 
 
-def _bounds(scanner: Scanner, logs: Sequence[Log]) -> dict[Log, tuple[int, int]]:
-    bounds = {log: scanner.bounds(log) for log in logs}
+def _bounds(scanner: Scanner, readers: Sequence[Reader]) -> dict[Reader, tuple[int, int]]:
+    bounds = {reader: scanner.bounds(reader) for reader in readers}
     tail = scanner.query.tail
     return bounds if tail is None else last_records(scanner, bounds, tail)
 
 
-def _chunk_bytes(logs: int) -> int:
-    return max(SMALL_CHUNK_BYTES, min(CHUNK_BYTES, _DECODED_BYTES // max(logs, 1)))
+def _chunk_bytes(readers: int) -> int:
+    return max(SMALL_CHUNK_BYTES, min(CHUNK_BYTES, _DECODED_BYTES // max(readers, 1)))
 
 
-def _lazily(entries: Callable[[Log], Iterator[Entry]], log: Log) -> Iterator[Entry | int]:
+def _lazily(entries: Callable[[Reader], Iterator[Entry]], reader: Reader) -> Iterator[Entry | int]:
     """Gives the first time alone, and holds nothing until the merge has come that far."""
-    first_ns = next((entry.time_ns for entry in entries(log)), None)
+    first_ns = next((entry.time_ns for entry in entries(reader)), None)
     if first_ns is not None:
         yield first_ns
-        yield from entries(log)
+        yield from entries(reader)
 
 
 def merged(sources: Iterable[Iterator[Entry | int]]) -> Iterator[Entry]:

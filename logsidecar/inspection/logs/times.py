@@ -29,11 +29,11 @@ def _parse(text: str, zone: tzinfo | None, now: datetime) -> datetime:
         return datetime.fromtimestamp(float(text.removeprefix("@")), zone)
     if _CLOCK.fullmatch(text):
         clock = time.fromisoformat(text if text[2] == ":" else f"0{text}")
-        moment = datetime.combine(today, clock, clock.tzinfo or zone)
-        return moment - timedelta(1) if moment.timestamp() > now.timestamp() else moment
+        instant = datetime.combine(today, clock, clock.tzinfo or zone)
+        return instant - timedelta(1) if instant.timestamp() > now.timestamp() else instant
     if re.match(r"\d{4}-", text):
-        moment = datetime.fromisoformat(text.upper())
-        return moment if moment.tzinfo else moment.replace(tzinfo=zone)
+        instant = datetime.fromisoformat(text.upper())
+        return instant if instant.tzinfo else instant.replace(tzinfo=zone)
     return now - timedelta(seconds=values.duration(word.removeprefix("-").removesuffix("ago")))
 
 

@@ -8,18 +8,19 @@ import re
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any, NamedTuple
+from typing import IO, Any
 
 from obstore.store import LocalStore, ObjectStore
 
 from logsidecar.delivery.sinks.objects.bucket import PACKED, STORE_ERRORS, explain, open_store
 from logsidecar.inspection import CannotInspect
 from logsidecar.inspection.logs.scan import DISORDER_NS
-from logsidecar.inspection.places.place import Log, Part, Segments, piece_starts
 from logsidecar.names import StreamName
 from logsidecar.settings.model import mask_url
-from logsidecar.streams.model import Chunk, Missing
-from logsidecar.streams.segments import DamagedSegment, Header, PieceHeader, read_header
+from logsidecar.streams.format import Header, PieceHeader
+from logsidecar.streams.model import Chunk, Missing, Piece
+from logsidecar.streams.reader import Reader
+from logsidecar.streams.segments import DamagedSegment, Segments, piece_starts, read_header
 from logsidecar.units import KIB, MIB, NS_PER_S
 
 logger = logging.getLogger(__name__)
@@ -32,48 +33,37 @@ _CACHED_BYTES = 64 * MIB
 _CLOCK_SKEW_NS = 900 * NS_PER_S  # S3 refuses a client whose clock is further out
 
 
-class _Upload(NamedTuple):
-    start: int
-    end: int
-    size: int  # differs from `end - start` if it is redacted
-    key: str
-    at: int
-
-
-class UploadedLog(Log):
+class BucketReader(Reader):
     def __init__(self, piece: PieceHeader, header: Header, pod: str, segments: Segments) -> None:
         super().__init__(StreamName(piece.stream, piece.file, header.root), segments)
         self.pod, self.labels, self.finished = pod, header.about.get("labels") or {}, True
-        self.uploads: set[_Upload] = set()
-        self._parts: list[Part] = []
+        self.uploads: dict[Piece, int] = {}  # with each one's size, which redaction changes
+        self._pieces: list[Piece] = []
 
     def lay_out(self) -> None:
         """Ranges overlap if a sidecar lost its state; redaction makes them longer or shorter."""
-        self._parts, covered, shift = [], 0, 0
-        for start, end, size, key, at in sorted(self.uploads):
+        self._pieces, covered, shift = [], 0, 0
+        for (stream, start, end, key, at), size in sorted(self.uploads.items()):
             if end <= covered:
                 continue
             overlap = max(0, covered - start)
             if size != end - start:  # there is no telling where the overlap ends, so it repeats
                 shift, overlap = shift + overlap, 0
             first = start + shift
-            self._parts.append(Part(first + overlap, first + size, key, at + overlap))
+            self._pieces.append(Piece(stream, first + overlap, first + size, key, at + overlap))
             covered, shift, self.end = end, shift + size - (end - start), first + size
 
-    def parts(self) -> Sequence[Part]:
-        return self._parts
-
-    def oldest(self) -> int:
-        return self._parts[0].start if self._parts else self.end
+    def pieces(self) -> Sequence[Piece]:
+        return self._pieces
 
     def read_some(self, offset: int, size: int) -> Chunk | Missing:
-        part = self.part_from(offset)
-        if part is None or offset < part.start:
-            return Missing(part.start if part else self.end, "they are not in the bucket")
-        try:
-            return self._segments.read(self.stream.id, part, offset, size)
-        except (FileNotFoundError, DamagedSegment) as error:
-            return Missing(part.end, f"cannot read {part.segment}: {explain(error)}")
+        return self._read_archived(offset, size, "they are not in the bucket")
+
+    def _unreadable(
+        self, piece: Piece, offset: int, size: int, error: Exception
+    ) -> Chunk | Missing:
+        brief = OSError(explain(error)) if isinstance(error, OSError) else error
+        return super()._unreadable(piece, offset, size, brief)
 
 
 class Bucket:
@@ -83,9 +73,9 @@ class Bucket:
         self.unreadable: set[str] = set()
         self._url = url.rstrip("/")
         self._since_ns = since_ns
-        self._segments = Segments(self._download)
+        self._segments = Segments(self._download, redacted=True)
         self._downloads: OrderedDict[str, bytes] = OrderedDict()
-        self._logs: dict[str, UploadedLog] = {}
+        self._readers: dict[str, BucketReader] = {}
         self._sizes: dict[str, int] = {}
         self._unread: dict[str, list[str]] | None = None  # keys by stream
         with self._explained():
@@ -97,7 +87,7 @@ class Bucket:
     def close(self) -> None:
         self._downloads.clear()
 
-    def logs(self, wanted: Callable[[Log], bool] = lambda log: True) -> list[UploadedLog]:
+    def readers(self, wanted: Callable[[Reader], bool] = lambda reader: True) -> list[BucketReader]:
         """Reads one header of each stream, for its name, and the rest of those that are wanted."""
         with self._explained():
             if self._unread is None:
@@ -107,12 +97,12 @@ class Bucket:
             self._read_headers(
                 key
                 for stream in list(self._unread)
-                if stream not in self._logs or wanted(self._logs[stream])
+                if stream not in self._readers or wanted(self._readers[stream])
                 for key in self._unread.pop(stream)
             )
-        chosen = sorted(filter(wanted, self._logs.values()), key=lambda log: log.order)
-        for log in chosen:
-            log.lay_out()
+        chosen = sorted(filter(wanted, self._readers.values()), key=lambda reader: reader.order)
+        for reader in chosen:
+            reader.lay_out()
         return chosen
 
     def _list(self) -> dict[str, list[str]]:
@@ -157,13 +147,13 @@ class Bucket:
     def _enter(self, key: str, header: Header) -> None:
         pod = _POD.search(f"{self._url.partition('://')[2]}/{key}")
         for piece, at in zip(header.pieces, piece_starts(header), strict=True):
-            if piece.stream not in self._logs:
-                log = UploadedLog(piece, header, pod[1] if pod else "", self._segments)
-                self._logs[piece.stream] = log
-            log = self._logs[piece.stream]
-            log.uploads.add(_Upload(piece.start, piece.end, piece.size, key, at))
-            log.head = log.head or bytes.fromhex(piece.head)
-            log.written_ns = max([log.written_ns, *(time_ns for _, time_ns in piece.marks)])
+            if piece.stream not in self._readers:
+                reader = BucketReader(piece, header, pod[1] if pod else "", self._segments)
+                self._readers[piece.stream] = reader
+            reader = self._readers[piece.stream]
+            reader.uploads[Piece(piece.stream, piece.start, piece.end, key, at)] = piece.size
+            reader.head = reader.head or bytes.fromhex(piece.head)
+            reader.written_ns = max([reader.written_ns, *(time_ns for _, time_ns in piece.marks)])
 
     def _download(self, key: str) -> IO[bytes]:
         if key not in self._downloads:
@@ -181,6 +171,6 @@ class Bucket:
         try:
             yield
         except STORE_ERRORS as error:
-            if isinstance(error, FileNotFoundError) and self._logs:
+            if isinstance(error, FileNotFoundError) and self._readers:
                 raise  # one object has been deleted since the listing
             raise CannotInspect(f"cannot read {self.where}: {explain(error)}") from None

@@ -7,12 +7,14 @@ from pathlib import Path
 
 from logsidecar.inspection import CannotInspect
 from logsidecar.inspection.logs.search import Place
-from logsidecar.inspection.places.saved_state import SavedState, segment_paths
+from logsidecar.inspection.places.saved_state import SavedState
 from logsidecar.inspection.places.volume import Volume
 from logsidecar.settings import Settings, SettingsError, values
 from logsidecar.settings.model import PREFIX, STATE_DIR_NAME, mask_url
+from logsidecar.streams.archive import segment_names
+from logsidecar.streams.format import ARCHIVE, DATABASE, LOCK
 from logsidecar.streams.segments import DamagedSegment, read_header
-from logsidecar.streams.state import database
+from logsidecar.streams.state import tables
 
 _SCHEMES = ("s3", "gs", "az", "file")
 
@@ -43,7 +45,7 @@ def _watched_from(settings: Settings, path: Path) -> tuple[Path, Path]:
     """The watched directory that holds `path`, and its state directory."""
     if settings.state_dir != settings.dir / STATE_DIR_NAME:
         with contextlib.closing(SavedState(settings.state_dir)) as state:
-            root = Path(state.meta().get("root", settings.dir))
+            root = Path(state.read(tables.meta).get("root", settings.dir))
         if path.is_relative_to(root):
             return root, settings.state_dir
         if path.is_relative_to(settings.dir):  # it is mounted elsewhere than it was
@@ -54,9 +56,9 @@ def _watched_from(settings: Settings, path: Path) -> tuple[Path, Path]:
 
 def has_state(directory: Path) -> bool:
     """Others also have a `state.db` or an `archive/`, but only this has both, or segments."""
-    if os.path.exists(directory / database.FILE_NAME):
-        return any(os.path.exists(directory / name) for name in ("lock", "archive"))
-    return any(map(_is_segment, segment_paths(directory)[:3]))
+    if os.path.exists(directory / DATABASE):
+        return any(os.path.exists(directory / name) for name in (LOCK, ARCHIVE))
+    return any(_is_segment(directory / name) for name in segment_names(directory)[:3])
 
 
 def _is_segment(path: Path) -> bool:

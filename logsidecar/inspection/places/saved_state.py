@@ -1,7 +1,6 @@
 """Reads a state directory's database, whether or not a sidecar is writing it."""
 
 import contextlib
-import json
 import logging
 import os
 import shutil
@@ -9,18 +8,20 @@ import socket
 import sqlite3
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from logsidecar.inspection import CannotInspect
-from logsidecar.streams import files
-from logsidecar.streams.archive import ARCHIVE, Archive
-from logsidecar.streams.segments import SUFFIXES, DamagedSegment, read_header
-from logsidecar.streams.state import database, lock, recovery
+from logsidecar.streams.archive import Archive
+from logsidecar.streams.format import DATABASE
+from logsidecar.streams.indexing import index_segments
+from logsidecar.streams.state import database, lock, tables
 from logsidecar.streams.state.catalog import Catalog
 
-log = logging.getLogger(__name__)
+logger = logging.getLogger(__name__)
+
+T = TypeVar("T")
 
 # SQLite can refuse for a moment while a sidecar starts or stops.
 _ATTEMPTS = 20
@@ -37,7 +38,7 @@ class SavedState:
     def __init__(self, state_dir: Path) -> None:
         self.directory = state_dir
         self.rebuilt = False
-        self._path = state_dir / database.FILE_NAME
+        self._path = state_dir / DATABASE
         self._held = contextlib.ExitStack()
         self._connection: sqlite3.Connection | None = None
         self._shared = False  # reads through the sidecar's write-ahead log, and sees its commits
@@ -50,37 +51,33 @@ class SavedState:
 
     def version(self) -> tuple[int, int]:
         """Changes whenever the answer to a query may have."""
-        commits = self.query("PRAGMA data_version")[0][0]
+        commits = self.read(database.commits)
         return self._openings, commits
-
-    def meta(self) -> dict[str, Any]:
-        return {key: json.loads(text) for key, text in self.query("SELECT * FROM meta")}
 
     def keeps_listing(self, segment: str) -> bool:
         """Of a segment that is gone. A sidecar deletes one first, and saves that a moment later."""
         deadline = time.monotonic() + (_SAVE_S if lock.running_owner(self.directory) else 0)
-        while self.query("SELECT 1 FROM segments WHERE name = ?", segment):
+        while self.read(tables.has_segment, segment):
             if time.monotonic() >= deadline:
                 return True
             time.sleep(_PAUSE_S)
         return False
 
-    def query(self, statement: str, *parameters: Any) -> list[Any]:
-        return self.query_together((statement, *parameters))[0]
-
-    def query_together(self, *queries: tuple[Any, ...]) -> list[list[Any]]:
-        """The answers are of one moment. A longer read would hold up the sidecar's checkpoints."""
+    def read(self, query: Callable[..., T], *arguments: Any) -> T:
+        """The answer is of one instant. A long query would hold up the sidecar's checkpoints."""
         problem = "it keeps changing"
         for _ in range(_ATTEMPTS):
             try:
                 connection = self._connection or self._open()
                 with _transaction(connection):
-                    answers = [connection.execute(text, rest).fetchall() for text, *rest in queries]
+                    answer = query(connection, *arguments)
                 if self._is_current():
-                    return answers
-            except sqlite3.Error as error:
+                    return answer
+            except database.LOAD_ERRORS as error:
                 if database.is_damage(error) and self._is_current():
-                    log.warning("%s is damaged (%s); reading the archive alone", self._path, error)
+                    logger.warning(
+                        "%s is damaged (%s); reading the archive alone", self._path, error
+                    )
                     self.close()
                     self._use(_index_headers(self.directory), shared=False, rebuilt=True)
                     continue
@@ -150,29 +147,11 @@ def _signature(path: str) -> tuple[int, ...] | None:
     return status.st_ino, status.st_size, status.st_mtime_ns
 
 
-def segment_paths(state_dir: Path) -> list[Path]:
-    found = (state_dir / ARCHIVE).glob("*")
-    return sorted(path for path in found if path.suffix in SUFFIXES.values())
-
-
 def _index_headers(state_dir: Path) -> sqlite3.Connection:
+    def unreadable(name: str, error: Exception) -> None:
+        logger.warning("cannot read %s: %s", state_dir / name, error)
+
     catalog = Catalog(database.open_in_memory(), [])
-    archive = Archive(state_dir, catalog)
-    found = []
-    for path in segment_paths(state_dir):
-        try:
-            with path.open("rb") as file:
-                header, disk_bytes = read_header(file), files.allocated(os.fstat(file.fileno()))
-        except (DamagedSegment, OSError) as error:
-            log.warning("cannot read %s: %s", path, error)
-            continue
-        for piece in header.pieces:
-            del piece.marks[:-1]
-        found.append((f"{ARCHIVE}/{path.name}", disk_bytes, header))
-        catalog.meta["root"] = header.root
-    # A stream's shared segment, if it has one, holds its last piece.
-    found.sort(key=lambda each: (len(each[2].pieces) > 1, each[2].pieces[0].start))
-    for name, disk_bytes, header in found:
-        recovery.adopt_segment(catalog, archive, name, disk_bytes, header)
+    index_segments(catalog, Archive(state_dir, catalog), unreadable)
     catalog.save()
     return catalog.connection

@@ -1,19 +1,21 @@
 """The logs of a directory: those that its state knows, and files that no sidecar has seen."""
 
-import dataclasses
+import contextlib
+import json
 import logging
 import os
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
-from logsidecar.inspection.places.place import Log, Segments
 from logsidecar.inspection.places.saved_state import SavedState
-from logsidecar.inspection.places.volume_reader import LiveLog
+from logsidecar.inspection.places.volume_reader import VolumeReader
 from logsidecar.settings import Settings
 from logsidecar.streams import files
-from logsidecar.streams.model import FileId, Stream
-from logsidecar.streams.state.database import stream_from_document
+from logsidecar.streams.format import stream_from_document
+from logsidecar.streams.reader import Reader
+from logsidecar.streams.segments import Segments
+from logsidecar.streams.state import lock, tables
+from logsidecar.streams.stream import Stream
 from logsidecar.streams.tailing.selection import ASIDE_SUFFIX, OwnOutput, Selection
 
 logger = logging.getLogger(__name__)
@@ -30,18 +32,18 @@ class Volume:
         self.root = settings.dir if with_files and settings.dir.is_dir() else None
         self.where = str(settings.dir if self.root else settings.state_dir)
         self.unreadable: set[str] = set()
-        self._settings = settings
+        self.settings = settings
         self._selection = Selection(settings)
         self._own_output = OwnOutput()
-        self._logs: list[LiveLog] = []
-        self._by_id: dict[str, LiveLog] = {}
-        self._unseen: dict[int, LiveLog] = {}  # by inode
+        self._readers: list[VolumeReader] = []
+        self._by_id: dict[str, VolumeReader] = {}
+        self._unseen: dict[int, VolumeReader] = {}  # by inode
         self._documents: dict[str, str] = {}
         self._synced: tuple[int, int] | None = None
-        self._updated: dict[LiveLog, tuple[int, int]] = {}
+        self._updated: dict[VolumeReader, tuple[int, int]] = {}
         self._listed: dict[str, os.stat_result] = {}
         self._paths: dict[int, str] = {}  # by inode
-        self._descriptors: OrderedDict[LiveLog, int] = OrderedDict()
+        self._descriptors: OrderedDict[VolumeReader, int] = OrderedDict()
         self._is_copy = False
         self._root_name = str(settings.dir)
 
@@ -50,63 +52,88 @@ class Volume:
             os.close(self._descriptors.popitem()[1])
         self.state.close()
 
-    def logs(self, wanted: Callable[[Log], bool] = lambda log: True) -> list[LiveLog]:
-        """Each with its present end. A later call gives the same objects, and any new ones."""
+    def readers(self, wanted: Callable[[Reader], bool] = lambda reader: True) -> list[VolumeReader]:
+        """Each with its present end. A later call gives the same objects, while they last."""
 
-        def is_chosen(log: LiveLog) -> bool:
-            inside = log.stream.file.startswith(self.within) or log.path.startswith(self.within)
-            return inside and wanted(log)
+        def is_chosen(reader: VolumeReader) -> bool:
+            inside = reader.stream.file.startswith(self.within) or reader.path.startswith(
+                self.within
+            )
+            return inside and wanted(reader)
 
         self._list()
         self._sync()
-        chosen = list(filter(is_chosen, self._logs))
-        for log in chosen:
-            if self._may_have_changed(log):
-                log.refresh()
+        chosen = list(filter(is_chosen, self._readers))
+        for reader in chosen:
+            if self._may_have_changed(reader):
+                reader.refresh()
         self._add_unseen_files()
         known = set(chosen)
-        for log in self._logs:
-            if log not in known and is_chosen(log):
-                log.refresh()
-                chosen.append(log)
-        return sorted(chosen, key=lambda log: log.order)
+        for reader in self._readers:
+            if reader not in known and is_chosen(reader):
+                reader.refresh()
+                chosen.append(reader)
+        self._forget_gone()
+        return sorted(chosen, key=lambda reader: reader.order)
 
-    def status_of(self, log: LiveLog) -> os.stat_result | None:
+    def _forget_gone(self) -> None:
+        """A running sidecar may yet tell of a file that went before it had saved anything of it."""
+        gone = {
+            reader
+            for reader in self._readers
+            if reader.saved.closed and reader.saved.id not in self._documents
+        }
+        if gone and lock.running_owner(self.state.directory):
+            gone = {reader for reader in gone if reader.seen}
+        for reader in gone:
+            self._by_id.pop(reader.saved.id, None)
+            self._updated.pop(reader, None)
+            if reader in self._descriptors:
+                os.close(self._descriptors.pop(reader))
+        if gone:
+            self._readers = [reader for reader in self._readers if reader not in gone]
+            self._unseen = {
+                inode: reader for inode, reader in self._unseen.items() if reader not in gone
+            }
+
+    def status_of(self, reader: VolumeReader) -> os.stat_result | None:
         """Of its live file, when the directory was last listed."""
-        return None if log.finished else self._listed.get(log.path)
+        return None if reader.finished else self._listed.get(reader.path)
 
-    def _may_have_changed(self, log: LiveLog) -> bool:
-        if log.saved.closed:
-            return not log.finished or log.end < log.saved.end
-        status = self._listed.get(log.path)
-        if status is None or log.end < log.saved.end:
+    def _may_have_changed(self, reader: VolumeReader) -> bool:
+        if reader.saved.closed:
+            return not reader.finished or reader.end < reader.saved.end
+        status = self._listed.get(reader.path)
+        if status is None or reader.end < reader.saved.end:
             return True
-        replaced = status.st_ino != log.saved.identity.inode and not self._is_copy
-        return replaced or (status.st_size, status.st_mtime_ns) != log.looked_at
+        replaced = status.st_ino != reader.saved.identity.inode and not self._is_copy
+        return replaced or (status.st_size, status.st_mtime_ns) != reader.looked_at
 
     # The state
 
-    def update(self, log: LiveLog) -> None:
+    def update(self, reader: VolumeReader) -> None:
         version = self.state.version()
-        if version in (self._synced, self._updated.get(log)):
+        if version in (self._synced, self._updated.get(reader)):
             return
-        if not log.seen:
+        if not reader.seen:
             self._sync()
             return
-        rows = self.state.query("SELECT document FROM streams WHERE id = ?", log.saved.id)
-        self._take(log.saved.id, rows[0][0] if rows else None)
-        self._updated[log] = version
+        key = reader.saved.id
+        self._take(key, self.state.read(tables.stream_documents, key).get(key))
+        self._updated[reader] = version
 
     def _sync(self) -> None:
         version = self.state.version()
         if version == self._synced:
             return
-        meta = self.state.meta()
+        meta = self.state.read(tables.meta)
         if self.root is None:
             self._root_name = meta.get("root", self._root_name)
         else:
-            self._is_copy = meta.get("volume", [])[:2] != list(_identify_directory(self.root))
-        documents = dict(self.state.query("SELECT id, document FROM streams"))
+            self._is_copy = meta.get("volume", [])[:2] != list(
+                files.identify_directory(self.root)[0]
+            )
+        documents = self.state.read(tables.stream_documents)
         for stream_id in sorted(documents.keys() | self._documents.keys()):
             self._take(stream_id, documents.get(stream_id))
         self._synced = version
@@ -116,58 +143,57 @@ class Volume:
             return
         if document is None:
             del self._documents[stream_id]
-            gone = self._by_id[stream_id]
-            gone.saved = dataclasses.replace(gone.saved, closed=True)
+            self._by_id[stream_id].give_up_file()
             return
         self._documents[stream_id] = document
-        stream = stream_from_document(stream_id, document)
-        log = self._by_id.get(stream_id) or self._claim(stream)
-        if log is None:
-            log = LiveLog(self, stream, self._root_name, seen=True)
-            self._logs.append(log)
-        self._by_id[stream_id] = log
-        log.saved, log.seen = stream, True
-        log.stream = log.stream._replace(id=stream_id)
+        stream = stream_from_document(stream_id, json.loads(document))
+        reader = self._by_id.get(stream_id) or self._claim(stream)
+        if reader is None:
+            reader = VolumeReader(self, stream, self._root_name, seen=True)
+            self._readers.append(reader)
+        self._by_id[stream_id] = reader
+        reader.saved, reader.seen = stream, True
+        reader.stream = reader.stream._replace(id=stream_id)
 
-    def _claim(self, stream: Stream) -> LiveLog | None:
+    def _claim(self, stream: Stream) -> VolumeReader | None:
         """The log that was being read before a sidecar came to know it."""
-        for inode, log in self._unseen.items():
+        for inode, reader in self._unseen.items():
             # A closed stream has forgotten its inode.
-            same = log.saved.file == stream.file if stream.closed else False
-            if same or log.saved.identity == stream.identity:
+            same = reader.saved.file == stream.file if stream.closed else False
+            if same or reader.saved.identity == stream.identity:
                 return self._unseen.pop(inode)
         return None
 
     # The files
 
-    def descriptor(self, log: LiveLog) -> int:
-        if log not in self._descriptors:
-            self._descriptors[log] = self._open(log)
+    def descriptor(self, reader: VolumeReader) -> int:
+        if reader not in self._descriptors:
+            self._descriptors[reader] = self._open(reader)
             if len(self._descriptors) > _OPEN_FILES:
                 os.close(self._descriptors.popitem(last=False)[1])
-        self._descriptors.move_to_end(log)
-        return self._descriptors[log]
+        self._descriptors.move_to_end(reader)
+        return self._descriptors[reader]
 
-    def _open(self, log: LiveLog) -> int:
-        for path in self._likely_paths(log):
+    def _open(self, reader: VolumeReader) -> int:
+        for path in self._likely_paths(reader):
             try:
-                fd = files.open_beneath(self._settings.dir, path)
+                fd = files.open_beneath(self.settings.dir, path)
             except OSError as error:
                 if files.is_absent(error):
                     continue
                 raise
             # In a copy every inode is new, and the content alone decides.
-            in_place = self._is_copy and log.seen and path == log.saved.path
-            if in_place or files.identify(fd) == log.saved.identity:
-                log.path = path
+            in_place = self._is_copy and reader.seen and path == reader.saved.path
+            if in_place or files.identify(fd) == reader.saved.identity:
+                reader.path = path
                 return fd
             os.close(fd)
-        raise FileNotFoundError(log.path)
+        raise FileNotFoundError(reader.path)
 
-    def _likely_paths(self, log: LiveLog) -> Iterator[str]:
-        inode = log.saved.identity.inode
+    def _likely_paths(self, reader: VolumeReader) -> Iterator[str]:
+        inode = reader.saved.identity.inode
         if self.root:
-            yield from dict.fromkeys((log.path, log.saved.path))
+            yield from dict.fromkeys((reader.path, reader.saved.path))
         if inode in self._paths:
             yield self._paths[inode]
             self._list()  # it has moved since
@@ -179,33 +205,23 @@ class Volume:
         directories = [""] if self.root else []
         for directory in directories:
             try:
-                directories += self._list_directory(directory)
+                for path, entry in self._selection.files_in(directory, directories):
+                    with contextlib.suppress(FileNotFoundError):
+                        self._listed[path] = entry.stat(follow_symlinks=False)
             except OSError as error:
                 self._cannot_read(directory, error)
         self._paths = {status.st_ino: path for path, status in self._listed.items()}
 
-    def _list_directory(self, directory: str) -> list[str]:
-        names = []
-        with os.scandir(self._settings.dir / directory) as entries:
-            for entry in entries:
-                try:
-                    if entry.is_dir(follow_symlinks=False):
-                        names.append(entry.name)
-                    elif entry.is_file(follow_symlinks=False):
-                        path = os.path.join(directory, entry.name)
-                        self._listed[path] = entry.stat(follow_symlinks=False)
-                except FileNotFoundError:
-                    continue
-        return self._selection.subdirectories(directory, names)
-
     def _add_unseen_files(self) -> None:
-        following = [log for log in self._logs if not (log.finished or log.saved.closed)]
+        following = [
+            reader for reader in self._readers if not (reader.finished or reader.saved.closed)
+        ]
         if self._is_copy:
-            listed = (self._listed.get(log.path) for log in following if log.seen)
+            listed = (self._listed.get(reader.path) for reader in following if reader.seen)
             taken = {status.st_ino for status in listed if status}
-            taken |= {log.saved.identity.inode for log in following if not log.seen}
+            taken |= {reader.saved.identity.inode for reader in following if not reader.seen}
         else:
-            taken = {log.saved.identity.inode for log in following}
+            taken = {reader.saved.identity.inode for reader in following}
         for path, status in list(self._listed.items()):
             if status.st_ino not in taken and self._selection.wants(path):
                 taken.add(status.st_ino)
@@ -215,7 +231,7 @@ class Volume:
         if self._own_output.includes(f"{self.root}/{path}", status):
             return
         try:
-            fd = files.open_beneath(self._settings.dir, path)
+            fd = files.open_beneath(self.settings.dir, path)
         except OSError as error:
             self._cannot_read(path, error)
             return
@@ -224,19 +240,13 @@ class Volume:
         if identity.inode != status.st_ino:
             return  # renamed since the listing
         stream = Stream(f"unseen-{identity.inode}", path.removesuffix(ASIDE_SUFFIX), path, identity)
-        log = self._unseen[identity.inode] = LiveLog(self, stream, self._root_name, seen=False)
-        self._logs.append(log)
+        reader = self._unseen[identity.inode] = VolumeReader(
+            self, stream, self._root_name, seen=False
+        )
+        self._readers.append(reader)
 
     def _cannot_read(self, path: str, error: OSError) -> None:
         if not files.is_absent(error) and path not in self.unreadable:
             self.unreadable.add(path)
-            where = self._settings.dir / path
+            where = self.settings.dir / path
             logger.warning("cannot read %s as uid %d: %s", where, os.geteuid(), error.strerror)
-
-
-def _identify_directory(path: Path) -> FileId:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        return files.identify(fd)
-    finally:
-        os.close(fd)

@@ -5,28 +5,26 @@ before it moves any. So bytes read from the live file are right if the saved str
 after the read as before it. Otherwise they are read again.
 """
 
-import dataclasses
+import copy
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import Protocol, TypeVar
 
-from logsidecar.inspection.places.place import EXPIRED, RECORD_SPAN_BYTES, Log, Part, Segments
 from logsidecar.inspection.places.saved_state import SavedState
 from logsidecar.names import StreamName
-from logsidecar.streams.model import Chunk, Fingerprint, Mark, Missing, Stream
-from logsidecar.streams.segments import DamagedSegment
-from logsidecar.streams.state import recovery
-from logsidecar.streams.state.catalog import marks_within
+from logsidecar.records.model import RECORD_SPAN_BYTES
+from logsidecar.streams.model import Chunk, Fingerprint, Mark, Missing, Piece, marks_within
+from logsidecar.streams.reader import EXPIRED, Reader
+from logsidecar.streams.segments import Segments
+from logsidecar.streams.state import tables
 from logsidecar.streams.state.lock import running_owner
-from logsidecar.streams.tailing import content
+from logsidecar.streams.stream import Stream
+from logsidecar.streams.tailing import content, recovery
 from logsidecar.units import NS_PER_S
 
 T = TypeVar("T")
 
-_MARKS = """SELECT offset, time_ns FROM marks WHERE stream = ?1 AND offset < ?3 AND offset >=
-    (SELECT coalesce(max(offset), 0) FROM marks WHERE stream = ?1 AND offset <= ?2) ORDER BY 1"""
-_PARTS = "SELECT start, end, segment, at FROM pieces WHERE stream = ? ORDER BY start"
 _MAX_OWN_MARKS = 64
 _BUSY_NS = NS_PER_S
 _WRITE_S = 0.02
@@ -37,10 +35,10 @@ class Home(Protocol):
     state: SavedState
     segments: Segments
 
-    def update(self, log: "LiveLog") -> None:
-        """Brings `log.saved` up to what the sidecar has saved."""
+    def update(self, reader: "VolumeReader") -> None:
+        """Brings `reader.saved` up to what the sidecar has saved."""
 
-    def descriptor(self, log: "LiveLog") -> int:
+    def descriptor(self, reader: "VolumeReader") -> int:
         """Raises OSError."""
 
 
@@ -48,7 +46,7 @@ class _Gone(Exception):
     """The live file no longer holds the stream."""
 
 
-class LiveLog(Log):
+class VolumeReader(Reader):
     def __init__(self, home: Home, saved: Stream, root: str, *, seen: bool) -> None:
         super().__init__(StreamName(saved.id, saved.file, root), home.segments)
         self.saved = saved  # made up, if no sidecar has seen the file
@@ -59,23 +57,27 @@ class LiveLog(Log):
         self.looked_at = (-1, 0)  # the live file's size and time stamp
         self.problem = ""  # why the live file cannot be read
         self._home = home
-        self._parts: tuple[int, list[Part]] = (0, [])
+        self._pieces: tuple[int, list[Piece]] = (0, [])
         self._stuck_serial = -1
         self._fingerprint = Fingerprint()  # just before `end`
         self._marks: list[Mark] = []  # of what the sidecar has not seen
 
-    def parts(self) -> Sequence[Part]:
-        if self._parts[0] != self.saved.archived:
-            rows = self._home.state.query(_PARTS, self.saved.id)
-            self._parts = self.saved.archived, list(map(Part._make, rows))
-        return self._parts[1]
+    def pieces(self) -> Sequence[Piece]:
+        if self._pieces[0] != self.saved.archived:
+            found = self._home.state.read(tables.pieces_of, "stream", self.saved.id)
+            self._pieces = self.saved.archived, found
+        return self._pieces[1]
 
     def oldest(self) -> int:
-        parts = self.parts()
-        return parts[0].start if parts else self.end if self.saved.closed else self.saved.archived
+        return self.end if self.saved.closed and not self.pieces() else super().oldest()
 
-    def live_markers(self) -> tuple[int, Mapping[str, str]]:
-        return (self.end + 1 if self.saved.closed else self.saved.archived), self.saved.markers
+    def live_start(self) -> tuple[int, Mapping[str, str] | None]:
+        return self.saved.archived, None if self.saved.closed else self.saved.markers
+
+    def give_up_file(self) -> None:
+        if not self.saved.closed:
+            self.saved = copy.copy(self.saved)
+            self.saved.close("")
 
     def refresh(self) -> None:
         """Finds the present end."""
@@ -87,15 +89,16 @@ class LiveLog(Log):
             self.written_ns = max(self.written_ns, self.saved.mtime_ns)
             self.finished = True
             if not self.seen:  # whatever the file holds from now on is another log
-                self.saved = dataclasses.replace(self.saved, closed=True)
+                self.give_up_file()
             return
+        if end > self.end or not self.grew_at:
+            # Only a first look has to trust the file's time stamp, which is another clock's.
+            idle_ns = 0 if self.grew_at else max(time.time_ns() - status.st_mtime_ns, 0)
+            self.grew_at = time.monotonic() - idle_ns / NS_PER_S
         if end > self.end:
             self._marks = [*self._marks[-_MAX_OWN_MARKS:], (self.end, status.st_mtime_ns)]
-        self.end, self.head, self.finished = (
-            max(end, self.end),
-            head or bytes.fromhex(self.saved.head),
-            False,
-        )
+        self.end, self.finished = max(end, self.end), False
+        self.head = head or bytes.fromhex(self.saved.head)
         self.written_ns = status.st_mtime_ns
         self.looked_at = status.st_size, status.st_mtime_ns
 
@@ -136,29 +139,25 @@ class LiveLog(Log):
             if offset >= self.saved.archived:
                 reason = self.problem or self.saved.loss or "their file is gone or was truncated"
                 return Missing(max(self.end, offset + size), reason)
-        return self._read_archived(offset, size)
+        return self._read_archived(offset, size, EXPIRED)
 
     def _with_marks(self, offset: int, data: bytes) -> Chunk:
         end, saved = offset + len(data), self.saved
-        marks = self._home.state.query(_MARKS, saved.id, offset, end) if self.seen else []
+        marks = self._home.state.read(tables.marks, saved.id, offset, end) if self.seen else []
         if end > saved.end and self._marks:
             marks += marks_within(self._marks, max(offset, saved.end), end)
         fallback = [(offset, self.written_ns or time.time_ns())]
         return Chunk(offset, data, marks_within(marks or fallback, offset, end))
 
-    def _read_archived(self, offset: int, size: int) -> Chunk | Missing:
-        while True:
-            part = self.part_from(offset)
-            if part is None or offset < part.start:
-                return Missing(part.start if part else self.saved.archived, EXPIRED)
-            try:
-                return self._segments.read(self.saved.id, part, offset, size)
-            except (OSError, DamagedSegment) as error:
-                absent = isinstance(error, FileNotFoundError)
-                if not absent or self._home.state.keeps_listing(part.segment):
-                    reason = getattr(error, "strerror", None) or error
-                    return Missing(part.end, f"cannot read {part.segment}: {reason}")
-                self._parts = (0, [])
+    def _unreadable(
+        self, piece: Piece, offset: int, size: int, error: Exception
+    ) -> Chunk | Missing:
+        if isinstance(error, FileNotFoundError) and not self._home.state.keeps_listing(
+            piece.segment
+        ):
+            self._pieces = (0, [])
+            return self._read_archived(offset, size, EXPIRED)
+        return super()._unreadable(piece, offset, size, error)
 
     def _steadily(self, action: Callable[[int, Stream], T]) -> T:
         """What `action` gives while no cut interferes. Raises _Gone."""
@@ -198,10 +197,11 @@ class LiveLog(Log):
     @staticmethod
     def _settled(saved: Stream, fd: int) -> Stream:
         """The stream as the sidecar would see it, if it looked now."""
-        stream = dataclasses.replace(saved)
+        stream = copy.copy(saved)
         if stream.intent:
             recovery.settle_intent(stream, fd)
-        stream.layout = content.layout_with_gap(stream, fd, os.fstat(fd).st_size)
+        if (layout := content.layout_with_gap(stream, fd, os.fstat(fd).st_size)) != stream.layout:
+            stream.skip_gap(layout)
         return stream
 
     def _is_intact(self, fd: int, stream: Stream) -> bool:

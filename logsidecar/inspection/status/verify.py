@@ -4,60 +4,59 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from logsidecar.inspection.places.saved_state import SavedState, segment_paths
 from logsidecar.inspection.places.volume import Volume
-from logsidecar.inspection.places.volume_reader import LiveLog
+from logsidecar.inspection.places.volume_reader import VolumeReader
 from logsidecar.names import readable_name
-from logsidecar.streams.archive import ARCHIVE
+from logsidecar.streams import files
+from logsidecar.streams.archive import segment_names
 from logsidecar.streams.segments import DamagedSegment, read_content, read_header
-
-_PIECES = "SELECT stream, start, end FROM pieces WHERE segment = ?"
+from logsidecar.streams.state import tables
 
 
 def verify(volume: Volume) -> dict[str, Any]:
     state = volume.state
-    names = {name for (name,) in state.query("SELECT name FROM segments")}
-    names |= {f"{ARCHIVE}/{path.name}" for path in segment_paths(state.directory)}
+    names = {segment.name for segment in state.read(tables.segments)}
+    names.update(segment_names(state.directory))
     problems, checked = [], 0
     for name in sorted(names):
         try:
-            checked += _check_segment(state, name)
+            checked += _check_segment(volume, name)
         except FileNotFoundError:
             if state.keeps_listing(name):
                 problems.append(f"{name} has been deleted")
         except (OSError, DamagedSegment) as error:
-            problems.append(f"{name} cannot be read: {getattr(error, 'strerror', None) or error}")
-    logs = volume.logs()
-    problems += [each for log in logs for each in _gaps(log, with_file=volume.root is not None)]
+            problems.append(f"{name} cannot be read: {files.reason(error)}")
+    readers = volume.readers()
+    problems += [
+        each for reader in readers for each in _gaps(reader, with_file=volume.root is not None)
+    ]
     return {
         "segments": len(names),
         "bytes": checked,
-        "streams": len(logs),
+        "streams": len(readers),
         "problems": list(map(readable_name, problems)),
     }
 
 
-def _check_segment(state: SavedState, name: str) -> int:
-    with (state.directory / name).open("rb") as file:
+def _check_segment(volume: Volume, name: str) -> int:
+    with (volume.state.directory / name).open("rb") as file:
         header = read_header(file)
         size = sum(map(len, read_content(file, header)))
         if os.fstat(file.fileno()).st_size > header.length + sum(header.frames):
             raise DamagedSegment("something has been added to its end")
-    held = {piece.stream: piece for piece in header.pieces}
-    for stream, start, end in state.query(_PIECES, name):
-        if stream not in held or start < held[stream].start or end > held[stream].end:
-            raise DamagedSegment("it is another segment than the one that was written")
+    for piece in volume.state.read(tables.pieces_of, "segment", name):
+        volume.segments.header_of(piece)
     return size
 
 
-def _gaps(log: LiveLog, *, with_file: bool) -> Iterator[str]:
+def _gaps(reader: VolumeReader, *, with_file: bool) -> Iterator[str]:
     """What has expired from a stream's start is no gap."""
-    parts, saved = log.parts(), log.saved
-    starts = [*(part.start for part in parts[1:]), saved.archived]
-    for part, start in zip(parts, starts, strict=False):
-        if part.end < start:
-            yield f"{log.name} lacks offsets {part.end} to {start}"
+    pieces, saved = reader.pieces(), reader.saved
+    starts = [*(piece.start for piece in pieces[1:]), saved.archived]
+    for piece, start in zip(pieces, starts, strict=False):
+        if piece.end < start:
+            yield f"{reader.name} lacks offsets {piece.end} to {start}"
     # A detached file is deleted, but the sidecar can still read it.
     has_file = with_file and not (saved.closed or saved.detached)
-    if has_file and log.problem and saved.archived < saved.end:
-        yield f"{log.name} lacks offsets {saved.archived} to {saved.end}: {log.problem}"
+    if has_file and reader.problem and saved.archived < saved.end:
+        yield f"{reader.name} lacks offsets {saved.archived} to {saved.end}: {reader.problem}"

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from logsidecar.delivery.refusals import REFUSED
 from logsidecar.inspection.status.document import Document, adds_up
 from logsidecar.inspection.terminal import Terminal, plain, table
+from logsidecar.streams.format import REFUSED
 from logsidecar.units import format_duration, format_size
 
 _ON_THE_VOLUME = {

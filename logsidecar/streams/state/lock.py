@@ -9,10 +9,11 @@ import time
 from pathlib import Path
 
 from logsidecar.streams.files import is_disk_full
+from logsidecar.streams.format import LOCK
 
 HEARTBEAT_S = 1
 # `status` holds the lock for an instant, and a killed sidecar takes a moment to let go.
-_PATIENCE_S = 0.5
+_LOCK_WAIT_S = 0.5
 
 
 class AlreadyRunning(Exception):
@@ -23,7 +24,7 @@ class StateLock:
     """flock, and a heartbeat for shared filesystems whose locks do not reach other hosts."""
 
     def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / "lock"
+        self._path = state_dir / LOCK
         self._owner = f"pid {os.getpid()} on {socket.gethostname()}"
         self.fd = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
         if not _lock(self.fd) or _beats_elsewhere(self._path):
@@ -69,7 +70,7 @@ def lock_directory(directory: Path) -> int:
 
 def running_owner(state_dir: Path) -> str | None:
     """Who holds the state directory, if anyone does."""
-    path = state_dir / "lock"
+    path = state_dir / LOCK
     try:
         with path.open("rb") as file:
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
@@ -82,7 +83,7 @@ def running_owner(state_dir: Path) -> str | None:
 
 
 def _lock(fd: int) -> bool:
-    deadline = time.monotonic() + _PATIENCE_S
+    deadline = time.monotonic() + _LOCK_WAIT_S
     while True:
         try:
             fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -4,10 +4,12 @@ import contextlib
 import os
 from pathlib import Path
 
+from logsidecar.streams.format import RESERVE
+
 
 class Reserve:
     def __init__(self, state_dir: Path, size: int) -> None:
-        self._path = state_dir / "reserve"
+        self._path = state_dir / RESERVE
         self.size = size
 
     def release(self) -> bool:

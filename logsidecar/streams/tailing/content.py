@@ -1,11 +1,12 @@
 """What a live file's bytes tell: whether it is still the same file, is text, or has a gap."""
 
-import codecs
 import errno
 import os
 import zlib
 
-from logsidecar.streams.model import Fingerprint, Layout, Stream
+from logsidecar.boms import utf16_encoding
+from logsidecar.streams.model import Fingerprint, Layout
+from logsidecar.streams.stream import Stream
 from logsidecar.units import KIB
 
 # Lines of one program often begin and end alike, so a fingerprint spans many of them.
@@ -41,7 +42,7 @@ def matches(fd: int, layout: Layout, fingerprint: Fingerprint) -> bool:
 
 
 def looks_like_text(head: bytes) -> bool:
-    if head.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+    if utf16_encoding(head):
         return True
     controls = len(head) - len(head.translate(None, _BINARY_CONTROLS))
     # A database's log may be mostly text, but it opens with a binary header.

@@ -4,9 +4,8 @@ import itertools
 import os
 import resource
 from collections import OrderedDict
-from collections.abc import Callable
 
-from logsidecar.streams.model import Stream
+from logsidecar.streams.stream import Stream
 
 _FOR_OTHER_USES = 128
 _MAX_OPEN = 4096
@@ -16,11 +15,10 @@ _CANDIDATES = 16
 class Descriptors:
     """A file that is held open survives being deleted, so those that a sink lacks stay longest."""
 
-    def __init__(self, is_lacked: Callable[[Stream], bool]) -> None:
+    def __init__(self) -> None:
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         limit = _MAX_OPEN if limit == resource.RLIM_INFINITY else limit
         self._max_open = min(_MAX_OPEN, max(limit - _FOR_OTHER_USES, limit // 4))
-        self._is_lacked = is_lacked
         self._open: OrderedDict[Stream, int] = OrderedDict()
         self.peek = self._open.get
 
@@ -33,7 +31,7 @@ class Descriptors:
         self.release(stream)
         if len(self._open) >= self._max_open:
             oldest = list(itertools.islice(self._open, _CANDIDATES))
-            self.release(min(oldest, key=lambda each: (each.detached, self._is_lacked(each))))
+            self.release(min(oldest, key=lambda each: (each.detached, each.delivered < each.end)))
             for kept in filter(self._open.__contains__, oldest):
                 if kept.detached:
                     self._open.move_to_end(kept)

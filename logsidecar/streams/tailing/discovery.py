@@ -1,22 +1,17 @@
 """Finds files as they appear, and follows them through renames and deletions."""
 
 import contextlib
-import errno
-import logging
 import os
 import time
-from collections import defaultdict
 from dataclasses import dataclass, field
 
-from logsidecar.globs import without_backup_number
-from logsidecar.messages import Warnings
+from logsidecar.globs import split_backup_number, without_backup_number
 from logsidecar.streams import files
-from logsidecar.streams.model import FileId, Stream
+from logsidecar.streams.model import FileId
 from logsidecar.streams.state.catalog import Catalog
-from logsidecar.streams.tailing.live import TRUNCATED, LiveFiles
+from logsidecar.streams.stream import Stream
+from logsidecar.streams.tailing.live import DELETED, TRUNCATED, LiveFiles
 from logsidecar.streams.tailing.selection import ASIDE_SUFFIX, OwnOutput, Selection
-
-log = logging.getLogger(__name__)
 
 # A change in the same clock tick as the last listing leaves a directory's time stamp as it was.
 _SETTLE_S = 2
@@ -27,8 +22,6 @@ _LISTINGS_WHILE_SHIFTING = 20
 class _Listing:
     version: tuple[int, int, int] = (0, 0, 0)
     changed_at: float = 0
-    settled: bool = False
-    disk_bytes: int = 0
     subdirectories: list[str] = field(default_factory=list)
 
 
@@ -40,21 +33,13 @@ class Discovery:
         self._live = live
         self._selection = selection
         self._own_output = own_output
-        self._warnings = Warnings(__name__)
+        self._index = live.index
         self._listings: dict[str, _Listing] = {}
-        self._placed: defaultdict[str, dict[str, Stream]] = defaultdict(dict)  # by directory, path
-        self._by_inode: dict[int, Stream] = {}
-        self._unplaced: set[Stream] = set()
         self._scans = 0
-        self.unreadable: set[str] = set()
-        live.on_replaced = self._replace
-        live.is_placed = lambda stream: self.stream_at(stream.path) is stream
-        live.on_copied = self._follow_copy
-        catalog.listeners.append(self._forget_if_closed)
         self._close_superseded()
         for stream in sorted(catalog.live(), key=lambda each: each.id):  # the newest keeps a path
             if selection.wants(stream.file):
-                self._place(stream, stream.path)
+                self._index.place(stream, stream.path)
             else:
                 live.close(stream, "INCLUDE or EXCLUDE now leaves the file out")
 
@@ -70,48 +55,22 @@ class Discovery:
     def directories(self) -> frozenset[str]:
         return frozenset(self._listings)
 
-    @property
-    def directory_bytes(self) -> int:
-        """Of those that hold logs. One that has had 100,000 files keeps its megabytes on ext4."""
-        listings = self._listings.items()
-        return sum(listing.disk_bytes for name, listing in listings if self._placed.get(name))
-
-    def stream_at(self, path: str) -> Stream | None:
-        return self._placed.get(os.path.dirname(path), {}).get(path)
-
-    def refresh(self, stream: Stream) -> bool:
-        """As LiveFiles.refresh, but one bad file never stops the others."""
-        try:
-            changed = self._live.refresh(stream)
-        except OSError as error:
-            if error.errno == errno.ESTALE:  # a descriptor keeps no file that another host deleted
-                self._live.descriptors.release(stream)
-            if files.is_absent(error):
-                self._unplace(stream)
-            else:
-                self._cannot_read(stream.path, error)
-            return False
-        self.unreadable.discard(stream.path)
-        return changed
-
     def scan(self) -> None:
         """Lists the directories that have changed."""
         if not self._scans:
             for stream in self._catalog.live():
-                self.refresh(stream)
+                self._live.refresh(stream)
         self._scan_in_order()
-        if self._unplaced:
-            if any(map(self._has_a_name, self._unplaced)):
-                for listing in self._listings.values():
-                    listing.settled = False
+        if self._index.unplaced:
+            if any(map(self._has_a_name, self._index.unplaced)):
+                self._index.settled.clear()
             self._scan_in_order()  # a listing can miss a file that is renamed meanwhile
-        for stream in [each for each in self._unplaced if not each.frozen]:
-            self._unplaced.discard(stream)
+        for stream in [each for each in self._index.unplaced if not each.frozen]:
+            self._index.unplaced.discard(stream)
             if self._live.descriptors.peek(stream) is None:
-                self._live.close(stream, "the file was deleted by someone else")
+                self._live.close(stream, DELETED)
             else:
-                stream.detached = True
-                self._catalog.changed(stream)
+                stream.detach()
         self._scans += 1
 
     def _has_a_name(self, stream: Stream) -> bool:
@@ -123,7 +82,7 @@ class Discovery:
 
     def _scan_in_order(self) -> None:
         """Lists again while a writer shifts its backups, or a newer file could be begun first."""
-        doubted: set[tuple[str, int]] = set()
+        mismatched: set[tuple[str, int]] = set()
         for tries_left in reversed(range(_LISTINGS_WHILE_SHIFTING)):
             shifting: set[str] = set()
             for path, inode in self._list_unknown():
@@ -131,10 +90,10 @@ class Discovery:
                 name = without_backup_number(path)
                 moved = found is None or found[1].st_ino != inode
                 # What differs twice in the same way is a filesystem's habit, not a rename.
-                if moved and tries_left and (path, inode) not in doubted:
-                    doubted.add((path, inode))
+                if moved and tries_left and (path, inode) not in mismatched:
+                    mismatched.add((path, inode))
                     shifting.add(name)
-                    self._list_again(path)
+                    self._index.list_again(path)
                 if found:
                     self._consider(path, *found, may_begin=name not in shifting)
             if not shifting:
@@ -145,79 +104,76 @@ class Discovery:
         visited = [""]
         for directory in visited:
             visited += self._visit(directory, unknown)
-        for directory in (self._listings.keys() | self._placed.keys()) - set(visited):
+        for directory in (self._listings.keys() | self._index.by_directory.keys()) - set(visited):
             self._listings.pop(directory, None)
-            if not any(directory.startswith(f"{each}/") for each in self.unreadable):
-                for stream in list(self._placed[directory].values()):
-                    self._unplace(stream)
-                del self._placed[directory]
+            self._index.settled.discard(directory)
+            if not any(directory.startswith(f"{each}/") for each in self._index.unreadable):
+                for stream in list(self._index.by_directory[directory].values()):
+                    self._index.unplace(stream)
+                del self._index.by_directory[directory]
         # Oldest backup first, so that a first start sends app.log.2, app.log.1, app.log in order.
         return [
             (path, inode)
             for path, inode in sorted(unknown, key=_age_order)
-            if inode in self._by_inode or self._selection.wants(path)
+            if inode in self._index.by_inode or self._selection.wants(path)
         ]
 
     def _visit(self, directory: str, unknown: list[tuple[str, int]]) -> list[str]:
         listing = self._listings.setdefault(directory, _Listing())
         try:
             status = os.stat(self._live.root / directory)
-            listing.disk_bytes = files.allocated(status)
             version = status.st_ino, status.st_mtime_ns, status.st_ctime_ns
             now = time.monotonic()
             if version != listing.version:
-                listing.version, listing.changed_at, listing.settled = version, now, False
-            if not listing.settled:
+                listing.version, listing.changed_at = version, now
+                self._index.settled.discard(directory)
+            if directory not in self._index.settled:
                 listing.subdirectories = self._list(directory, unknown)
-                listing.settled = now - listing.changed_at > _SETTLE_S
-                self.unreadable.discard(directory)
+                if now - listing.changed_at > _SETTLE_S:
+                    self._index.settled.add(directory)
+                self._index.unreadable.discard(directory)
         except OSError as error:
             if not files.is_absent(error):
-                self._cannot_read(directory, error)
+                self._index.cannot_read(directory, error)
             else:
                 listing.subdirectories = []
-                for stream in list(self._placed[directory].values()):
-                    self._unplace(stream)
+                for stream in list(self._index.by_directory[directory].values()):
+                    self._index.unplace(stream)
         return listing.subdirectories
 
     def _list(self, directory: str, unknown: list[tuple[str, int]]) -> list[str]:
-        placed, prefix = self._placed[directory], os.path.join(directory, "")
+        placed = self._index.by_directory[directory]
         absent = set(placed.values())
-        subdirectories = []
-        with os.scandir(self._live.root / directory) as entries:
-            for entry in entries:
-                if entry.is_dir(follow_symlinks=False):
-                    subdirectories.append(entry.name)
-                elif entry.is_file(follow_symlinks=False):
-                    stream = placed.get(path := prefix + entry.name)
-                    if stream and _is_file_of(entry, stream):
-                        absent.discard(stream)
-                    else:
-                        unknown.append((path, entry.inode()))
+        subdirectories: list[str] = []
+        for path, entry in self._selection.files_in(directory, subdirectories):
+            stream = placed.get(path)
+            if stream and _is_file_of(entry, stream):
+                absent.discard(stream)
+            else:
+                unknown.append((path, entry.inode()))
         for stream in absent:
-            self._unplace(stream)
-        tried_anew = {path for path in self.unreadable if os.path.dirname(path) == directory}
-        self.unreadable -= tried_anew - placed.keys()
-        return self._selection.subdirectories(directory, subdirectories)
+            self._index.unplace(stream)
+        tried_anew = {path for path in self._index.unreadable if os.path.dirname(path) == directory}
+        self._index.unreadable -= tried_anew - placed.keys()
+        return subdirectories
 
     def _open(self, path: str) -> tuple[int, os.stat_result] | None:
         try:
             fd = files.open_beneath(self._live.root, path)
         except OSError as error:
             if not files.is_absent(error):
-                self._cannot_read(path, error)
-                self._list_again(path)
+                self._index.cannot_read(path, error)
+                self._index.list_again(path)
             return None
         return fd, os.fstat(fd)
 
     def _consider(self, path: str, fd: int, status: os.stat_result, *, may_begin: bool) -> None:
-        known = self._by_inode.get(status.st_ino)
+        known = self._index.by_inode.get(status.st_ino)
         if known and self._is_same_file(known, path, fd):
             os.close(fd)
             if not self._is_at_its_path(known):  # else this is a second name for it
-                self._place(known, path)
-                self._catalog.changed(known)
-                self.refresh(known)
+                self._index.place(known, path)
+                self._live.refresh(known)
         elif (
             may_begin
             and self._selection.wants(path)
@@ -228,13 +184,12 @@ class Discovery:
             os.close(fd)
 
     def _begin(self, path: str, fd: int, status: os.stat_result) -> None:
-        stream = self._live.adopt(path, fd)
-        stream.file = path.removesuffix(ASIDE_SUFFIX)
         first_run_ns = self._catalog.meta.get("first_run_ns")
-        stream.written = first_run_ns is not None and status.st_mtime_ns >= first_run_ns
-        stream.found_at = time.monotonic() if self._scans else 0
-        self._place(stream, path)
-        self.refresh(stream)
+        written = first_run_ns is not None and status.st_mtime_ns >= first_run_ns
+        file, found_at = path.removesuffix(ASIDE_SUFFIX), time.monotonic() if self._scans else 0
+        stream = self._live.adopt(file, path, fd, written=written, found_at=found_at)
+        self._index.place(stream, path)
+        self._live.refresh(stream)
 
     def _is_same_file(self, stream: Stream, path: str, fd: int) -> bool:
         held = self._live.descriptors.peek(stream)
@@ -250,55 +205,9 @@ class Discovery:
             status = os.lstat(self._live.root / stream.path)
         except OSError:
             return False
-        return status.st_ino == stream.identity.inode and self.stream_at(stream.path) is stream
-
-    def _place(self, stream: Stream, path: str) -> None:
-        self._remove(stream)
-        if previous := self.stream_at(path):
-            self._unplace(previous)
-        stream.path, stream.detached = path, False
-        self._placed[os.path.dirname(path)][path] = stream
-        self._by_inode[stream.identity.inode] = stream
-
-    def moved(self, stream: Stream, path: str) -> None:
-        """Notes a rename that the sidecar made itself."""
-        self._place(stream, path)
-        self._catalog.changed(stream)
-
-    def _unplace(self, stream: Stream) -> None:
-        if not stream.closed:
-            self._remove(stream)
-            self._unplaced.add(stream)
-            self._list_again(stream.path)
-
-    def _remove(self, stream: Stream) -> None:
-        self._unplaced.discard(stream)
-        if self.stream_at(stream.path) is stream:
-            del self._placed[os.path.dirname(stream.path)][stream.path]
-
-    def _list_again(self, path: str) -> None:
-        if listing := self._listings.get(os.path.dirname(path)):
-            listing.settled = False
-
-    def _replace(self, old: Stream, new: Stream) -> None:
-        if not new.detached:
-            self._place(new, old.path)
-
-    def _follow_copy(self, stream: Stream, old_inode: int) -> None:
-        if self._by_inode.get(old_inode) is stream:
-            del self._by_inode[old_inode]
-        self._by_inode[stream.identity.inode] = stream
-
-    def _forget_if_closed(self, stream: Stream) -> None:
-        if stream.closed:
-            self._remove(stream)
-            if self._by_inode.get(stream.identity.inode) is stream:
-                del self._by_inode[stream.identity.inode]
-
-    def _cannot_read(self, path: str, error: OSError) -> None:
-        self.unreadable.add(path)
-        message = f"cannot read {self._live.root / path} as uid {os.geteuid()}: {error.strerror}"
-        self._warnings.warn(error.errno, f"{message}; it is tried again")
+        return (
+            status.st_ino == stream.identity.inode and self._index.stream_at(stream.path) is stream
+        )
 
 
 def _is_file_of(entry: os.DirEntry[str], stream: Stream) -> bool:
@@ -315,5 +224,5 @@ def _stem(path: str) -> str:
 
 
 def _age_order(found: tuple[str, int]) -> tuple[str, int]:
-    original = without_backup_number(found[0])
-    return original, -int(found[0][len(original) + 1 :] or 0)
+    original, backup = split_backup_number(found[0])
+    return original, -backup

@@ -5,50 +5,60 @@ import errno
 import logging
 import os
 import time
-from collections.abc import Callable
 from pathlib import Path
 
 from logsidecar.direct import is_direct_file
 from logsidecar.streams import files
-from logsidecar.streams.model import Chunk, Layout, Stream, Unavailable, new_id
-from logsidecar.streams.state import recovery
+from logsidecar.streams.model import Chunk, Layout, Stale, Unavailable, new_id
 from logsidecar.streams.state.catalog import Catalog
-from logsidecar.streams.tailing import content
+from logsidecar.streams.stream import Stream
+from logsidecar.streams.tailing import content, recovery
 from logsidecar.streams.tailing.content import FINGERPRINT_BYTES
 from logsidecar.streams.tailing.descriptors import Descriptors
+from logsidecar.streams.tailing.index import FileIndex
 from logsidecar.units import NS_PER_S, format_size
 
 log = logging.getLogger(__name__)
 
+DELETED = "the file was deleted by someone else"
 TRUNCATED = "the file was truncated by someone else"
 # How exactly a line without a time stamp is timed.
 _MARK_EVERY_NS = NS_PER_S // 4
 
 
 class LiveFiles:
-    def __init__(self, root: Path, catalog: Catalog) -> None:
+    def __init__(self, root: Path, catalog: Catalog, *, remounted: bool, was_copied: bool) -> None:
+        """Since the last start, a `remounted` volume may have lost power; a copy has new inodes."""
         self.root = root
-        self.descriptors = Descriptors(lambda stream: catalog.delivered(stream) < stream.end)
-        self.may_have_lost_power = False  # since the last sidecar started
-        self.after_restore = False  # the volume was copied, so every inode is new
-        self.on_replaced: Callable[[Stream, Stream], None] = lambda old, new: None
-        self.on_copied: Callable[[Stream, int], None] = lambda stream, old_inode: None
-        self.is_placed: Callable[[Stream], bool] = lambda stream: True
+        self.descriptors = Descriptors()
+        self.index = FileIndex(root)
+        self._remounted = remounted
+        self._was_copied = was_copied
         self._prefix = os.path.join(root, "")
         self._catalog = catalog
 
-    def adopt(self, path: str, fd: int) -> Stream:
+    def adopt(self, file: str, path: str, fd: int, *, written: bool, found_at: float) -> Stream:
         """Begins a stream, which takes over `fd`."""
-        stream = Stream(new_id(), path, path, files.identify(fd), device=os.fstat(fd).st_dev)
-        stream.direct = is_direct_file(fd, self._prefix + path)
+        stream = Stream(
+            new_id(),
+            file,
+            path,
+            files.identify(fd),
+            direct=is_direct_file(fd, self._prefix + path),
+            written=written,
+            ledger=self._catalog,
+            device=os.fstat(fd).st_dev,
+            found_at=found_at,
+        )
         self.descriptors.hold(stream, fd)
         self._catalog.add(stream)
         return stream
 
     def close(self, stream: Stream, reason: str) -> None:
         self.descriptors.release(stream)
-        if lost := self._catalog.close(stream, reason):
-            log.warning("%s of %s are lost: %s", format_size(lost), stream.file, reason)
+        self.index.forget(stream)
+        self._catalog.drop_marks_after(stream, -1)
+        _tell_of_loss(stream, stream.close(reason), reason)
 
     def descriptor(self, stream: Stream) -> int:
         """Valid until the next call. FileNotFoundError if the file is no longer at its path."""
@@ -65,64 +75,71 @@ class LiveFiles:
             return os.open(f"/proc/self/fd/{held}", flags)
         fd = files.open_beneath(self.root, stream.path, flags)
         identity = files.identify(fd)
-        if identity != stream.identity:
+        if is_other := identity != stream.identity:
             if not self._is_copy(stream, fd):
                 os.close(fd)
                 raise FileNotFoundError(errno.ENOENT, "it has been replaced", stream.path)
-            old_inode, stream.identity = stream.identity.inode, identity
-            self.on_copied(stream, old_inode)
-        stream.device = os.fstat(fd).st_dev
+            self.index.forget(stream)
+        stream.opened(identity, os.fstat(fd).st_dev)
+        if is_other:
+            self.index.place(stream, stream.path)
         return fd
 
     def _is_copy(self, stream: Stream, fd: int) -> bool:
-        if not self.after_restore or stream.size >= 0 or not self.is_placed(stream):
+        if (
+            not self._was_copied
+            or stream.examined
+            or self.index.stream_at(stream.path) is not stream
+        ):
             return False
         layouts = [stream.layout, Layout(stream.archived)] if stream.intent else [stream.layout]
         return any(content.matches(fd, layout, stream.fingerprint) for layout in layouts)
 
     def refresh(self, stream: Stream) -> bool:
-        """Brings the stream up to its file's present end. Returns whether the file changed."""
+        """Brings the stream up to its file's present end. Returns whether the file changed.
+
+        One bad file never stops the others, so it raises no OSError.
+        """
         if stream.closed or stream.frozen:
             return False
-        fd = self.descriptors.peek(stream)
-        status = os.lstat(self._prefix + stream.path) if fd is None else os.fstat(fd)
-        stream.disk_bytes = files.allocated(status)
-        seen = stream.size, stream.mtime_ns, stream.identity.inode
-        if (status.st_size, status.st_mtime_ns, status.st_ino) == seen:
-            stream.ctime_ns = status.st_ctime_ns
+        try:
+            fd = self.descriptors.peek(stream)
+            status = os.lstat(self._prefix + stream.path) if fd is None else os.fstat(fd)
+            seen = stream.size, stream.mtime_ns, stream.identity.inode
+            if changed := (status.st_size, status.st_mtime_ns, status.st_ino) != seen:
+                self._examine(stream)
+            else:
+                stream.note_status(status)
+        except OSError as error:
+            if error.errno == errno.ESTALE:  # a descriptor keeps no file that another host deleted
+                self.descriptors.release(stream)
+            if files.is_absent(error):
+                self.index.unplace(stream)
+            else:
+                self.index.cannot_read(stream.path, error)
             return False
-        self._examine(stream)
-        return True
+        self.index.unreadable.discard(stream.path)
+        return changed
 
     def _examine(self, stream: Stream) -> None:
         fd = self.descriptor(stream)
         if stream.intent:
-            self._settle_intent(stream, fd)
-        status, first_look = os.fstat(fd), stream.size < 0
-        if not self._grow(stream, fd, status):
-            rewound = first_look and recovery.rewind(
-                self._catalog, stream, fd, may_have_lost_power=self.may_have_lost_power
-            )
-            if not (rewound and self._grow(stream, fd, status)):
-                self.restart(stream)
-                return
-        if first_look and stream.freed:
-            recovery.count_unfreed(stream, fd)
-        stream.size, stream.mtime_ns = status.st_size, status.st_mtime_ns
-        stream.ctime_ns = status.st_ctime_ns
-        stream.disk_bytes = files.allocated(status)
-        self._catalog.changed(stream)
+            with contextlib.suppress(OSError):  # a power cut must not undo what is found here
+                files.sync_all(fd)
+            _tell_of_loss(stream, recovery.settle_intent(stream, fd), recovery.DIED_IN_A_TRUNCATE)
+        status = os.fstat(fd)
+        if not (self._grow(stream, fd, status) or self._rewind(stream, fd, status)):
+            self.restart(stream)
+            return
+        if stream.freed and not stream.examined:
+            stream.unfree(max(stream.layout.base + content.next_data(fd, 0), 0))
+        stream.note_status(status)
 
-    def _settle_intent(self, stream: Stream, fd: int) -> None:
-        catalog, racy_cuts = self._catalog, stream.racy_cuts
-        with contextlib.suppress(OSError):  # or a power cut could undo what is found here
-            files.sync_all(fd)
-        if size := recovery.settle_intent(stream, fd):
-            reason = "the sidecar died between a truncate and its last segment"
-            if lost := catalog.count_gone(stream, stream.end - size, stream.end, reason):
-                log.warning("%s of %s are lost: %s", format_size(lost), stream.file, reason)
-                catalog.totals.lost_bytes += lost
-        catalog.totals.racy_cuts += stream.racy_cuts - racy_cuts
+    def _rewind(self, stream: Stream, fd: int, status: os.stat_result) -> bool:
+        if stream.examined or not recovery.rewind(stream, fd, may_have_lost_power=self._remounted):
+            return False
+        self._catalog.drop_marks_after(stream, stream.end)
+        return self._grow(stream, fd, status)
 
     def _grow(self, stream: Stream, fd: int, status: os.stat_result) -> bool:
         """False if the file no longer holds what the stream has seen."""
@@ -136,49 +153,50 @@ class LiveFiles:
         if not content.matches(fd, layout, stream.fingerprint):
             return False
         if layout != stream.layout:
-            stream.layout = layout.from_offset(stream.archived)
-            stream.appends, stream.last_shift = False, 0
-        stream.written = stream.written or stream.size >= 0 or stream.mtime_ns > 0
-        time_ns = min(status.st_mtime_ns, time.time_ns())
+            stream.skip_gap(layout)
+        time_ns, mark = min(status.st_mtime_ns, time.time_ns()), None
         if not stream.end or abs(time_ns - stream.last_mark[1]) >= _MARK_EVERY_NS:
-            self._catalog.add_mark(stream, (stream.end, time_ns))
-        self._catalog.totals.written_bytes += end - stream.end
-        stream.end, stream.fingerprint, stream.grew_at = end, fingerprint, time.monotonic()
-        if stream.seam.length < FINGERPRINT_BYTES and not stream.archived:
-            self._examine_head(stream, fd)
-        elif not stream.seam.length:
-            seam_end = min(end, stream.archived + FINGERPRINT_BYTES)
-            stream.seam = content.take_fingerprint(fd, stream.layout, stream.archived, seam_end)
+            mark = self._catalog.add_mark(stream, (stream.end, time_ns))
+        stream.grow(end, fingerprint, mark)
+        start = stream.archived
+        if not stream.seam.length or (stream.seam.length < FINGERPRINT_BYTES and not start):
+            data = content.read_range(fd, stream.layout, start, min(end, start + FINGERPRINT_BYTES))
+            stream.note_seam(content.fingerprint_of(start, data))
+            if not start:
+                stream.note_head(data, is_text=content.looks_like_text(data))
         return True
-
-    def _examine_head(self, stream: Stream, fd: int) -> None:
-        head = content.read_range(fd, stream.layout, 0, min(stream.end, FINGERPRINT_BYTES))
-        stream.seam = content.fingerprint_of(0, head)
-        stream.head, stream.text = head[:4].hex(), content.looks_like_text(head)
 
     def restart(self, stream: Stream) -> None:
         """Someone has truncated or rewritten the file, so what it holds now is a new stream."""
-        fd = os.dup(self.descriptor(stream))
+        fd, detached = os.dup(self.descriptor(stream)), stream.detached
         log.info("%s was truncated or rewritten by someone else; reading it anew", stream.path)
         self.close(stream, TRUNCATED)
-        successor = self.adopt(stream.path, fd)
-        successor.file, successor.detached, successor.written = stream.file, stream.detached, True
-        successor.found_at = time.monotonic()
-        self.on_replaced(stream, successor)
+        successor = self.adopt(
+            stream.file, stream.path, fd, written=True, found_at=time.monotonic()
+        )
+        if detached:
+            successor.detach()
+        else:
+            self.index.place(successor, stream.path)
         self.refresh(successor)
 
-    def read(self, stream: Stream, start: int, end: int) -> Chunk | None:
-        """None if the file turns out to have changed, which changes the stream."""
-        if stream.intent or stream.size < 0:
-            if stream.frozen:
-                raise Unavailable
+    def read(self, stream: Stream, start: int, end: int) -> Chunk:
+        """Changes no stream. Raises Stale if the file has changed, and Unavailable during a cut."""
+        if stream.examined and not stream.intent:
+            fd = self.descriptor(stream)
+            data = content.read_range(fd, stream.layout, start, end)
+            if len(data) == end - start and content.matches(fd, stream.layout, stream.fingerprint):
+                return Chunk(start, data, self._catalog.marks(stream, start, end))
+        raise Unavailable() if stream.frozen else Stale()
+
+    def repair(self, stream: Stream) -> None:
+        """For a stream whose reading raised Stale."""
+        if stream.examined and not stream.intent:
+            self.restart(stream)
+        else:
             self._examine(stream)
-            return None
-        fd = self.descriptor(stream)
-        data = content.read_range(fd, stream.layout, start, end)
-        if len(data) == end - start and content.matches(fd, stream.layout, stream.fingerprint):
-            return Chunk(start, data, self._catalog.marks(stream, start, end))
-        if stream.frozen:
-            raise Unavailable
-        self.restart(stream)
-        return None
+
+
+def _tell_of_loss(stream: Stream, size: int, reason: str) -> None:
+    if size:
+        log.warning("%s of %s are lost: %s", format_size(size), stream.file, reason)

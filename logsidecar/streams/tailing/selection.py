@@ -3,7 +3,7 @@
 import contextlib
 import os
 import stat
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from logsidecar import ray
@@ -19,7 +19,20 @@ class Selection:
         self._settings = settings
         self._private_wanted = any(ray.PRIVATE_DIRECTORY in p for p in settings.include.patterns)
 
-    def subdirectories(self, directory: str, names: Collection[str]) -> list[str]:
+    def files_in(
+        self, directory: str, subdirectories: list[str]
+    ) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """Each regular file with its path. At the end, adds the subdirectories to be followed."""
+        names, prefix = [], os.path.join(directory, "")
+        with os.scandir(self._settings.dir / directory) as entries:
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    names.append(entry.name)
+                elif entry.is_file(follow_symlinks=False):
+                    yield prefix + entry.name, entry
+        subdirectories += self._followed(directory, names)
+
+    def _followed(self, directory: str, names: Collection[str]) -> list[str]:
         """Ray's directory also holds runtime environments and spilled objects: no logs."""
         path = self._settings.dir / directory
         in_logs = ray.locate(f"{path}/_") is not None
@@ -44,14 +57,16 @@ class Selection:
 class OwnOutput:
     """Files that hold the sidecar's own output. Tailing one would feed it to itself for ever."""
 
-    def __init__(self, sink_paths: Iterable[Path] = ()) -> None:
-        self._sink_paths = [os.path.realpath(path) for path in sink_paths]
+    def __init__(self, sink_paths: Callable[[], Iterable[str]] = tuple) -> None:
+        self._sink_paths = sink_paths
         self._descriptors = [f"/dev/fd/{fd}" for fd in (1, 2)]
         self._processes = list(_processes_downstream(self._descriptors))
 
     def includes(self, path: str, status: os.stat_result) -> bool:
         # The prefix also covers what logrotate makes of a sink's file.
-        if any(path == own or path.startswith((f"{own}.", f"{own}-")) for own in self._sink_paths):
+        if any(
+            path == own or path.startswith((f"{own}.", f"{own}-")) for own in self._sink_paths()
+        ):
             return True
         written = [each for process in self._processes for each in _written_by(process)]
         return any(_is_same(each, status) for each in self._descriptors + written)

@@ -5,11 +5,13 @@ slows a busy writer, so during a flood it stops: active files are polled and the
 """
 
 import asyncio
-import contextlib
 import time
 
-from logsidecar.streams.model import Stream
-from logsidecar.streams.store import Store
+from logsidecar.concurrency import wait_until_set
+from logsidecar.streams.state.catalog import Catalog
+from logsidecar.streams.stream import Stream
+from logsidecar.streams.tailing.discovery import Discovery
+from logsidecar.streams.tailing.live import LiveFiles
 from logsidecar.streams.tailing.watcher import Watcher
 from logsidecar.units import KIB, NS_PER_S
 
@@ -25,16 +27,19 @@ _SCAN_SHARE = 0.1  # of the time, at most, goes to listing directories
 
 
 class Tracker:
-    def __init__(self, store: Store, use_events: bool) -> None:
-        self._store = store
-        self._discovery = store.discovery
+    def __init__(
+        self, catalog: Catalog, live: LiveFiles, discovery: Discovery, use_events: bool
+    ) -> None:
+        self._catalog = catalog
+        self._live = live
+        self._discovery = discovery
         self._use_events = use_events
-        self._watcher = Watcher(store.live.root, self._on_events)
+        self._watcher = Watcher(live.root, self._on_events)
         self._active: set[Stream] = set()
         self._wake = asyncio.Event()
         self._scan_wanted = False
         self._scanned_at = self._scan_took_s = self._swept_at = 0.0
-        self._window = (time.monotonic(), store.catalog.totals.written_bytes)
+        self._window = (time.monotonic(), catalog.totals.written_bytes)
         self.alive_at = time.monotonic()
 
     async def run(self) -> None:
@@ -52,20 +57,18 @@ class Tracker:
             self._watcher.stop()
 
     def look_at_everything(self) -> None:
-        for stream in self._store.catalog.live():
-            self._discovery.refresh(stream)
+        for stream in self._catalog.live():
+            self._live.refresh(stream)
         self._discovery.scan()
 
     async def _rest(self) -> None:
         due = min(self._next_scan(), self._next_sweep()) - time.monotonic()
         self._wake.clear()
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(min(due, _POLL_S) if self._active else due):
-                await self._wake.wait()
+        await wait_until_set(self._wake, min(due, _POLL_S) if self._active else due)
 
     def _choose_mode(self, now: float) -> None:
         since, written_then = self._window
-        written = self._store.catalog.totals.written_bytes
+        written = self._catalog.totals.written_bytes
         if written - written_then > _FLOOD_BYTES_PER_S * max(now - since, 0.25):
             self._watcher.stop(_CALM_AFTER_S)
         elif self._use_events:
@@ -75,15 +78,15 @@ class Tracker:
 
     def _on_events(self, paths: list[str]) -> None:
         for path in paths:
-            stream = self._discovery.stream_at(path)
+            stream = self._live.index.stream_at(path)
             # Anything but growth may be a rename or a deletion.
-            if not (stream and self._discovery.refresh(stream)):
+            if not (stream and self._live.refresh(stream)):
                 self._scan_wanted = True
         self._wake.set()
 
     def _poll_active(self, now: float) -> None:
         for stream in list(self._active):
-            if not self._discovery.refresh(stream) and now - stream.grew_at > _ACTIVE_S:
+            if not self._live.refresh(stream) and now - stream.grew_at > _ACTIVE_S:
                 self._active.discard(stream)
 
     def _next_scan(self) -> float:
@@ -100,7 +103,7 @@ class Tracker:
         self._scanned_at = time.monotonic()
 
     def _next_sweep(self) -> float:
-        count, since = len(self._store.catalog.streams), self._watcher.active_since
+        count, since = len(self._catalog.streams), self._watcher.active_since
         # Only a sweep that began under the watch leaves nothing unseen.
         if since and since < self._swept_at:
             return self._swept_at + max(_SWEEP_WATCHING_S, count * _PER_FILE_WATCHING_S)
@@ -110,9 +113,9 @@ class Tracker:
         since = self._watcher.active_since
         trusted = since is not None and since < self._swept_at
         self._swept_at = time.monotonic()
-        for index, stream in enumerate(self._store.catalog.live(), 1):
+        for index, stream in enumerate(self._catalog.live(), 1):
             end = stream.end
-            if self._discovery.refresh(stream) and stream.end > end:
+            if self._live.refresh(stream) and stream.end > end:
                 unheard = time.time_ns() - stream.mtime_ns > NS_PER_S // 2
                 if trusted and unheard and not stream.detached:
                     self._watcher.distrust("a write went unreported")

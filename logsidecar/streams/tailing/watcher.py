@@ -11,6 +11,7 @@ from pathlib import Path
 from logsidecar.messages import Warnings
 
 _RETRY_S = 60
+_READY_MS = 500  # without events, a timeout is the only sign that the watch has begun
 _STEP_MS = 30  # events arrive after one or two steps
 
 
@@ -49,14 +50,25 @@ class Watcher:
                 loop.call_soon_threadsafe(lambda: None if stop.is_set() else callback(argument))
 
         try:
-            # The binding, as `watch` would only say that it is ready with its first events.
-            from watchfiles._rust_notify import RustNotify
+            import watchfiles
 
-            paths = [str(self._root / directory) for directory in directories]
-            with RustNotify(paths, False, False, 0, False, False) as notify:
-                tell(self._activate, time.monotonic())
-                while not isinstance(events := notify.watch(_STEP_MS, _STEP_MS, 0, stop), str):
-                    skip = len(os.path.join(self._root, ""))
+            skip, active = len(os.path.join(self._root, "")), False
+            for events in watchfiles.watch(
+                *(self._root / directory for directory in directories),
+                watch_filter=None,
+                debounce=_STEP_MS,
+                step=_STEP_MS,
+                stop_event=stop,
+                rust_timeout=_READY_MS,
+                yield_on_timeout=True,
+                force_polling=False,
+                recursive=False,
+                ignore_permission_denied=False,
+            ):
+                if not active:
+                    active = True
+                    tell(self._activate, time.monotonic())
+                if events:
                     tell(self._on_events, [path[skip:] for _, path in events])
         except FileNotFoundError:
             tell(self.stop, 0)

@@ -15,7 +15,8 @@ from logsidecar.delivery.sinks.objects.bucket import PACKED, STORE_ERRORS, expla
 from logsidecar.records.encoding import ndjson
 from logsidecar.records.redaction import Redactor, redactor
 from logsidecar.settings import Settings, SettingsError, SinkSettings
-from logsidecar.streams.segments import PieceHeader, SegmentBuilder
+from logsidecar.streams.format import PieceHeader
+from logsidecar.streams.segments import SegmentBuilder
 from logsidecar.units import MIB
 
 # A request costs money and a round trip whatever its size, so the rest of a batch is packed.

@@ -1,0 +1,77 @@
+"""The one step from a stream's bytes to its records, for the sinks and for `logs` alike."""
+
+import time
+from typing import NamedTuple
+
+from logsidecar.records.model import CHUNK_BYTES, Context, Decoded, Timing
+from logsidecar.records.pipeline import Pipeline
+from logsidecar.streams.model import Chunk, Cursor, Missing
+from logsidecar.streams.reader import Reader
+
+
+class Step(NamedTuple):
+    chunk: Chunk
+    context: Context  # at the chunk's start
+    timing: Timing
+    decoded: Decoded
+
+
+class Decoder:
+    def __init__(self, pipeline: Pipeline, silent_since: float = float("-inf")) -> None:
+        """No silence counts from before `silent_since`, which is monotonic."""
+        self.pipeline = pipeline
+        self._silent_since = silent_since
+        self._held: dict[str, tuple[int, float]] = {}  # by stream: what is held back, since when
+
+    def step(
+        self, reader: Reader, cursor: Cursor, stop: int, size: int, *, final: bool
+    ) -> Step | Missing:
+        """Decodes `size` bytes, or more if they hold no whole record, but none from `stop` on.
+
+        `final`: do not wait for a record to go on after `stop`.
+        """
+        start = cursor.offset
+        while True:
+            wanted = max(min(size, stop - start), 0)
+            chunk = reader.read(start, wanted)
+            if isinstance(chunk, Missing):
+                if not cursor.waiting:
+                    return chunk
+                chunk = Chunk(start, b"", [(start, reader.written_ns)])  # what waits goes first
+            end = start + len(chunk.data)
+            if end < stop:
+                timing = Timing(time.time_ns(), 0, 0, final=len(chunk.data) < wanted)
+            else:
+                timing = self._timing_at_the_end(reader, start, final or reader.finished)
+            step = self.decode(reader, cursor.context, chunk, timing)
+            if step.decoded.end > start or end >= stop or timing.final or size >= CHUNK_BYTES:
+                break
+            size = min(4 * size, CHUNK_BYTES)
+        if step.decoded.end == end:
+            self.forget(reader.stream.id)
+        elif self._held.get(reader.stream.id, (-1,))[0] != step.decoded.end:
+            self._held[reader.stream.id] = step.decoded.end, time.monotonic()
+        return step
+
+    def forget(self, stream: str) -> None:
+        self._held.pop(stream, None)
+
+    def _timing_at_the_end(self, reader: Reader, start: int, final: bool) -> Timing:
+        now = time.monotonic()
+        if reader.grew_at > now:
+            return Timing(time.time_ns(), 0, 0, final)
+        held_at, since = self._held.get(reader.stream.id, (-1, now))
+        silent_s = now - max(reader.grew_at, self._silent_since)
+        return Timing(time.time_ns(), silent_s, now - since if held_at == start else 0, final)
+
+    def decode(self, reader: Reader, context: Context | None, chunk: Chunk, timing: Timing) -> Step:
+        """The same arguments give the same records. A context of None is worked out."""
+        if context is None:
+            context = self._context_at(reader, chunk.offset) if chunk.offset else {}
+        return Step(chunk, context, timing, self._decode(reader, context, chunk, timing))
+
+    def _context_at(self, reader: Reader, offset: int) -> Context:
+        return self.pipeline.context_at(reader.head, reader.markers_at(offset))
+
+    def _decode(self, reader: Reader, context: Context, chunk: Chunk, timing: Timing) -> Decoded:
+        return self.pipeline.decode(reader.stream, *chunk, context, timing)
