@@ -1,6 +1,6 @@
 """Where every byte went. Sizes are of the original text unless they say otherwise."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 
 @dataclass(slots=True)
@@ -40,6 +40,11 @@ class SinkTotals:
     last_error: str = ""
     last_error_ns: int = 0
     failing: bool = False
+
+    def add(self, batch: "SinkTotals") -> None:
+        for name in (each.name for each in fields(self)):
+            if name.endswith(("_bytes", "_records")):
+                setattr(self, name, getattr(self, name) + getattr(batch, name))
 
     @property
     def settled_bytes(self) -> int:

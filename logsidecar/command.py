@@ -46,13 +46,10 @@ class Command:
         # The files are named by the child's pid, so the child opens them. It is a new interpreter
         # because a fork of this one could inherit a lock that another thread holds.
         launcher = [sys.executable, "-P", "-S", direct.__file__, str(self._directory)]
+        argv = [*launcher, name[: direct.MAX_NAME_BYTES] or "command", *self._argv]
+        defaults = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
         self._pid = os.posix_spawn(
-            sys.executable,
-            [*launcher, name[: direct.MAX_NAME_BYTES] or "command", *self._argv],
-            os.environ,
-            setsid=True,
-            setsigmask=(),
-            setsigdef=signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP},
+            sys.executable, argv, os.environ, setsid=True, setsigmask=(), setsigdef=defaults
         )
 
     def send_signal(self, number: int) -> None:

@@ -8,13 +8,17 @@ from typing import Any, TypeVar
 
 T = TypeVar("T")
 
-# Libraries look host names up on the loop's default threads, which a stalled resolver can fill.
-_DISK_THREADS = ThreadPoolExecutor(32, "disk")
+
+class Threads(ThreadPoolExecutor):
+    """Each sink has one of its own, so that a file that hangs holds up nothing else."""
+
+    async def run(self, work: Callable[..., T], *arguments: Any) -> T:
+        """If this is cancelled, work that has begun still runs to its end."""
+        return await asyncio.wrap_future(self.submit(work, *arguments))
 
 
-async def on_disk_thread(work: Callable[..., T], *arguments: Any) -> T:
-    """For the log volume and the state directory alone. Each sink has threads of its own."""
-    return await asyncio.get_running_loop().run_in_executor(_DISK_THREADS, work, *arguments)
+# For the log volume and the state. A stalled resolver can fill the event loop's default threads.
+on_disk_thread = Threads(32, "disk").run
 
 
 async def wait_until_set(event: asyncio.Event, at_most_s: float | None) -> None:

@@ -3,10 +3,8 @@
 import time
 from typing import NamedTuple
 
-from logsidecar.records.model import CHUNK_BYTES, Context, Decoded, Timing
-from logsidecar.records.pipeline import Pipeline
-from logsidecar.streams.model import Chunk, Cursor, Missing
-from logsidecar.streams.reader import Reader
+from logsidecar.records import CHUNK_BYTES, Context, Decoded, Pipeline, Timing
+from logsidecar.streams import Chunk, Cursor, Missing, Reader
 
 
 class Step(NamedTuple):
@@ -74,4 +72,4 @@ class Decoder:
         return self.pipeline.context_at(reader.head, reader.markers_at(offset))
 
     def _decode(self, reader: Reader, context: Context, chunk: Chunk, timing: Timing) -> Decoded:
-        return self.pipeline.decode(reader.stream, *chunk, context, timing)
+        return self.pipeline.decode(reader.stream, chunk, context, timing)

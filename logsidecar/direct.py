@@ -156,12 +156,8 @@ def _install(descriptors: list[int]) -> None:
 
 
 def _unbuffered_text(fd: int) -> io.TextIOWrapper:
-    return io.TextIOWrapper(
-        io.FileIO(fd, "w", closefd=False),
-        encoding=getattr(sys.__stdout__, "encoding", "utf-8"),
-        errors="backslashreplace",
-        write_through=True,
-    )
+    file, encoding = io.FileIO(fd, "w", closefd=False), getattr(sys.__stdout__, "encoding", "utf-8")
+    return io.TextIOWrapper(file, encoding, errors="backslashreplace", write_through=True)
 
 
 def _unbuffer_c_stdout() -> None:

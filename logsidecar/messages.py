@@ -9,6 +9,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from typing import Self
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _MAX_QUEUED = 1000
@@ -21,13 +22,34 @@ def one_line(text: str) -> str:
 
 
 class StderrHandler(logging.Handler):
+    def __init__(self, escape: Callable[[str], str] = one_line) -> None:
+        super().__init__()
+        self._escape = escape
+        self.write: Callable[[str], object] = _write_to_stderr
+
+    def install(self) -> Self:
+        logging.basicConfig(handlers=[self], level=logging.WARNING)
+        logging.getLogger("logsidecar").setLevel(logging.INFO)
+        return self
+
+    def format(self, record: logging.LogRecord) -> str:
+        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
+        trace = getattr(record, "trace", "")
+        if record.exc_info:
+            trace = logging.Formatter().formatException(record.exc_info) + "\n"
+        return f"logsidecar: {level}{self._escape(record.getMessage())}\n{trace}"
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.write(self.format(record))
+
+
+class QueuedHandler(StderrHandler):
     """Writes from a thread of its own, so that logging never blocks."""
 
     def __init__(self) -> None:
         super().__init__()
         self._queue: queue.SimpleQueue[str | threading.Event] = queue.SimpleQueue()
         self._left_out = 0
-        self.write: Callable[[str], object] = _write_to_stderr
         threading.Thread(target=self._write_queued, name="stderr", daemon=True).start()
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -37,13 +59,7 @@ class StderrHandler(logging.Handler):
         if self._left_out:
             self._queue.put(f"logsidecar: warning: {self._left_out} messages were left out\n")
             self._left_out = 0
-        level = f"{record.levelname.lower()}: " if record.levelno >= logging.WARNING else ""
-        text = f"logsidecar: {level}{one_line(record.getMessage())}\n"
-        if record.exc_info:
-            text += logging.Formatter().formatException(record.exc_info) + "\n"
-        elif trace := getattr(record, "trace", ""):
-            text += f"{trace}\n"
-        self._queue.put(text)
+        self._queue.put(self.format(record))
 
     def wait_until_written(self, timeout_s: float) -> None:
         written = threading.Event()
@@ -61,14 +77,8 @@ class StderrHandler(logging.Handler):
 
 
 def _write_to_stderr(text: str) -> None:
-    os.write(2, text.encode(errors="backslashreplace"))
-
-
-def log_to_stderr() -> StderrHandler:
-    handler = StderrHandler()
-    logging.basicConfig(handlers=[handler], level=logging.WARNING)
-    logging.getLogger("logsidecar").setLevel(logging.INFO)
-    return handler
+    with contextlib.suppress(OSError):
+        os.write(2, text.encode(errors="backslashreplace"))
 
 
 class Warnings:
@@ -94,7 +104,7 @@ class Warnings:
         frames = "".join(traceback.format_tb(error.__traceback__))
         if frames not in self._kinds:
             self._kinds[frames] = (0, 0)
-            trace = f"Traceback (most recent call last):\n{frames}{type(error).__name__}"
+            trace = f"Traceback (most recent call last):\n{frames}{type(error).__name__}\n"
             self._log.error("%s, which is a bug in logsidecar", what, extra={"trace": trace})
 
     def tell_of_recovery(self, kind: object, message: str) -> None:

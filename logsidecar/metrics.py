@@ -1,6 +1,7 @@
 """Serves /metrics and /healthz. No metric has a label per file: Ray makes thousands."""
 
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Mapping
+from dataclasses import asdict
 from operator import attrgetter
 
 from aiohttp import web
@@ -46,7 +47,7 @@ _OF_SINK = (
 )
 
 
-def _family(name: str, help: str, label: str, values: dict[str, float]) -> Metric:
+def _family(name: str, help: str, label: str, values: Mapping[str, float]) -> Metric:
     kind = CounterMetricFamily if name.endswith("_total") else GaugeMetricFamily
     family = kind(f"logsidecar_{name}", help, labels=[label] if label else [])
     for label_value, value in values.items():
@@ -62,22 +63,14 @@ class ReportCollector:
 
     def collect(self) -> Iterator[Metric]:
         report = self._report()
-        totals, disk = report.totals, report.disk
+        totals = report.totals
         yield _family("build_info", "The running version.", "version", {__version__: 1})
         for name, attribute, help in _OF_REPORT:
             yield _family(name, help, "", {"": attrgetter(attribute)(report)})
-        yield _family(
-            "cuts_total",
-            "Cuts of live files.",
-            "method",
-            {"collapse": totals.collapses, "punch": totals.punches, "truncate": totals.racy_cuts},
-        )
-        yield _family(
-            "disk_used_bytes",
-            "Allocated bytes that count towards the budget.",
-            "part",
-            {"live": disk.live, "archive": disk.archive, "state": disk.state},
-        )
+        cuts = {"collapse": totals.collapses, "punch": totals.punches, "truncate": totals.racy_cuts}
+        yield _family("cuts_total", "Cuts of live files.", "method", cuts)
+        help = "Allocated bytes that count towards the budget."
+        yield _family("disk_used_bytes", help, "part", asdict(report.disk))
         for name, attribute, help in _OF_SINK:
             by_sink = {sink.name: attrgetter(attribute)(sink) for sink in report.sinks}
             yield _family(name, help, "sink", by_sink)

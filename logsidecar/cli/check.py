@@ -1,5 +1,4 @@
 import os
-import sys
 
 import click
 
@@ -30,10 +29,11 @@ def command(directory: str | None, as_json: bool, flags: dict[str, str]) -> None
     """
     settings = load_settings(os.environ, flags | ({"DIR": directory} if directory else {}))
 
+    from logsidecar.exits import FAILURE, SUCCESS
     from logsidecar.inspection.checks.report import run_checks
     from logsidecar.inspection.checks.settings import in_force
     from logsidecar.inspection.checks.view import check_document, check_lines
-    from logsidecar.inspection.terminal import FAILURE, terminal
+    from logsidecar.inspection.terminal import terminal
     from logsidecar.records.encoding import dumps
 
     with terminal() as output:
@@ -43,5 +43,5 @@ def command(directory: str | None, as_json: bool, flags: dict[str, str]) -> None
             output.write(dumps(document) + b"\n")
         else:
             output.print(list(check_lines(given, findings, output)))
-        if not document["ok"]:
-            sys.exit(FAILURE)
+    # A sink's thread may be blocked for good, and a normal exit would wait for it.
+    os._exit(SUCCESS if document["ok"] else FAILURE)

@@ -1,9 +1,9 @@
-import contextlib
 import dataclasses
 import os
 import re
 import sys
 from collections.abc import Iterable
+from contextlib import closing
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
@@ -98,18 +98,16 @@ def command(
     settings = load_settings(os.environ, flags)
     query = _query(settings, patterns, options)
 
+    from logsidecar.exits import FAILURE
     from logsidecar.inspection.logs.answer import Answer, Form
     from logsidecar.inspection.places.opening import open_place
-    from logsidecar.inspection.terminal import FAILURE, terminal
+    from logsidecar.inspection.terminal import terminal
 
     if origin:
         settings = dataclasses.replace(settings, labels={})  # they describe this pod
     export = options["export"] and values.path(options["export"])
     chosen = {name: options[name] for name in ("json", "raw", "errors", "timestamps", "follow")}
-    with (
-        terminal() as output,
-        contextlib.closing(open_place(settings, origin, query.since_ns)) as place,
-    ):
+    with terminal() as output, closing(open_place(settings, origin, query.since_ns)) as place:
         if not Answer(settings, place, query, Form(export=export, **chosen), output).give():
             sys.exit(FAILURE)
 
@@ -152,13 +150,8 @@ def _query(settings: Settings, patterns: tuple[str, ...], options: dict[str, Any
         return None if text in ("-1", "all") else min(values.count(text), sys.maxsize)
 
     parsed: dict[str, Any] = {}
-    parsers = {
-        "since": instant,
-        "until": instant,
-        "level": values.level,
-        "grep": regex,
-        "tail": count,
-    }
+    times = dict.fromkeys(("since", "until"), instant)
+    parsers: dict[str, Any] = {**times, "level": values.level, "grep": regex, "tail": count}
     for name, parse in parsers.items():
         try:
             parsed[name] = None if options[name] is None else parse(options[name])
@@ -166,16 +159,9 @@ def _query(settings: Settings, patterns: tuple[str, ...], options: dict[str, Any
             raise click.UsageError(f"--{name} is {options[name]!r}; expected {accepted}") from None
     if None not in (parsed["since"], parsed["until"]) and parsed["since"] > parsed["until"]:
         raise click.UsageError("--since is later than --until.")
-    before, after = (options[f"{side}_context"] for side in ("before", "after"))
-    return Query(
-        patterns,
-        settings.exclude,
-        fields={name: list(map(str, options[name])) for name in _FIELDS if options[name]},
-        since_ns=parsed["since"],
-        until_ns=parsed["until"],
-        level=parsed["level"],
-        grep=parsed["grep"],
-        before=(options["context"] or 0) if before is None else before,
-        after=(options["context"] or 0) if after is None else after,
-        tail=parsed["tail"],
-    )
+    for side in ("before", "after"):
+        given = options[f"{side}_context"]
+        parsed[side] = (options["context"] or 0) if given is None else given
+    fields = {name: list(map(str, options[name])) for name in _FIELDS if options[name]}
+    since, until = parsed.pop("since"), parsed.pop("until")
+    return Query(patterns, settings.exclude, fields, since, until, **parsed)

@@ -5,11 +5,12 @@ from typing import Any
 
 import click
 
+from logsidecar.exits import BAD_SETTINGS
 from logsidecar.settings import SettingsError, values
-from logsidecar.settings.model import PREFIX, SETTINGS, Setting
+from logsidecar.settings.declaring import Setting
+from logsidecar.settings.model import PREFIX, SETTINGS
 from logsidecar.settings.sink_options import SINK_OPTIONS
 
-BAD_SETTINGS = 2
 _SINK_FLAG = re.compile(r"--sink-[\w-]+")
 _SINK_HELP = "Where records go: stdout, file:///path, http(s)://…, loki+http://… and more."
 
@@ -26,13 +27,8 @@ class _SettingFlag(click.Option):
             if given:
                 ctx.params.setdefault("flags", {})[name] = str(given[-1])
 
-        super().__init__(
-            [f"{flag}/--no-{flag[2:]}" if switch else flag, name.lower()],
-            multiple=True,
-            default=(),
-            expose_value=False,
-            callback=collect,
-        )
+        spellings = [f"{flag}/--no-{flag[2:]}" if switch else flag, name.lower()]
+        super().__init__(spellings, multiple=True, default=(), expose_value=False, callback=collect)
 
     def get_help_record(self, ctx: click.Context) -> None:
         """Not among the command's own options, yet completed by the shell."""
@@ -52,17 +48,16 @@ class SettingsCommand(click.Command):
         own = {flag for parameter in self.params for flag in parameter.opts}
         self._settings = [each for each in SETTINGS.values() if each.flag not in own]
         self.params.append(_SettingFlag("--sink"))
-        self.params += [
-            _SettingFlag(each.flag, switch=each.parse is values.switch) for each in self._settings
-        ]
+        self._switches = {each.flag for each in self._settings if each.parse is values.switch}
+        for each in self._settings:
+            self.params.append(_SettingFlag(each.flag, switch=each.flag in self._switches))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         # Sinks are named by the user, so their flags cannot be known beforehand.
         known = {flag for parameter in self.params for flag in parameter.opts}
         named = {match[0] for each in args if (match := _SINK_FLAG.match(each))}
         self.params += map(_SettingFlag, sorted(named - known))
-        switches = {each.flag for each in self._settings if each.parse is values.switch}
-        rest = super().parse_args(ctx, [_as_switch(each, switches) for each in args])
+        rest = super().parse_args(ctx, [_as_switch(each, self._switches) for each in args])
         ctx.params.setdefault("flags", {})
         return rest
 
@@ -85,10 +80,8 @@ class SettingsCommand(click.Command):
             rows = [(each.flag, _described(each)) for each in self._settings]
             formatter.write_dl([("--sink", f"{_SINK_HELP}  [default: stdout]"), *rows])
         with formatter.section("Further sinks, and options of a sink"):
-            formatter.write_text(
-                "Add a sink with --sink-NAME URL. Set an option with --sink--OPTION VALUE, or "
-                "--sink-NAME--OPTION VALUE:"
-            )
+            options = "Set an option with --sink--OPTION VALUE, or --sink-NAME--OPTION VALUE:"
+            formatter.write_text(f"Add a sink with --sink-NAME URL. {options}")
             formatter.write_paragraph()
             formatter.write_dl([(each.flag[2:], each.help) for each in SINK_OPTIONS.values()])
         formatter.write_paragraph()

@@ -42,19 +42,19 @@ def command(
         raise click.UsageError("--verify cannot be used with --watch.")
     settings = load_settings(os.environ, flags | ({"DIR": directory} if directory else {}))
 
+    from logsidecar.exits import FAILURE
     from logsidecar.inspection.places.opening import open_volume
     from logsidecar.inspection.status import document as status_document
     from logsidecar.inspection.status.verify import verify as verified
     from logsidecar.inspection.status.view import status_lines
-    from logsidecar.inspection.terminal import FAILURE, terminal
+    from logsidecar.inspection.terminal import terminal
     from logsidecar.records.encoding import dumps
 
     with terminal() as output, contextlib.closing(open_volume(settings)) as volume:
         volume.within = ""  # the account is of the whole
         while True:
-            document = status_document.status(volume) | (
-                {"verify": verified(volume)} if verify else {}
-            )
+            document = status_document.status(volume)
+            document |= {"verify": verified(volume)} if verify else {}
             if as_json:
                 output.write(dumps(document) + b"\n")
             else:

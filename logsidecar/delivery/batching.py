@@ -2,26 +2,62 @@
 
 import contextlib
 import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, NamedTuple
 
+from logsidecar.account import SinkTotals
 from logsidecar.decoding import Decoder, Step
-from logsidecar.delivery.draft import Draft, Move
 from logsidecar.delivery.excerpts import WholeLines, excerpt_of
 from logsidecar.delivery.schedule import Schedule
-from logsidecar.delivery.sink import Sink
+from logsidecar.delivery.sink import Batch, Excerpt, Sink
 from logsidecar.messages import Warnings
-from logsidecar.records.model import CHUNK_BYTES, Timing
-from logsidecar.records.pipeline import Pipeline
+from logsidecar.records import CHUNK_BYTES, Pipeline, Records, Timing
+from logsidecar.streams import Chunk, Cursor, Missing, Reader, Stale, Store, Stream, Unavailable
 from logsidecar.streams.format import InFlight
-from logsidecar.streams.model import Chunk, Cursor, Missing, Stale, Unavailable
-from logsidecar.streams.reader import Reader
-from logsidecar.streams.store import Store
-from logsidecar.streams.stream import Stream
 
 _MAX_RECORDS = 8000
 _MAX_MOVES = 2000
 _MAX_TURNS = 4000
 _UNAVAILABLE_S = 0.02
 _UNREADABLE_S = 1
+
+
+class Move(NamedTuple):
+    """One move of one cursor. Clocks decide where a record ends, so their readings are kept."""
+
+    stream: str
+    kind: Literal["read", "missing", "racy"]
+    start: int
+    end: int
+    detail: Any  # read: the Timing; missing: the reason; racy: the stream's count of such cuts
+
+
+@dataclass(slots=True)
+class Draft:
+    """A batch in the making, and the moves from which the same batch can be made again."""
+
+    created_ns: int
+    position: Any = None
+    moves: list[Move] = field(default_factory=list)
+    records: list[Records] = field(default_factory=list)
+    excerpts: list[Excerpt] = field(default_factory=list)
+    cursors: dict[Stream, Cursor] = field(default_factory=dict)  # once it is acknowledged
+    counts: SinkTotals = field(default_factory=SinkTotals)
+    record_count: int = 0
+    is_full: bool = False
+
+    def add_records(self, records: Records) -> None:
+        if len(records):
+            self.records.append(records)
+            self.record_count += len(records)
+
+    def batch(self) -> Batch:
+        return Batch(self.records[:], self.created_ns, self.excerpts[:], self.position)
+
+    def in_flight(self) -> InFlight:
+        created_ns, position, count = self.created_ns, self.position, self.record_count
+        return InFlight(created_ns=created_ns, position=position, steps=self.moves, records=count)
 
 
 class Batcher:
@@ -36,9 +72,17 @@ class Batcher:
         self._warnings = Warnings(__name__)
         self.goals: dict[Stream, int] | None = None  # where each stream ends, while draining
         self.schedule = Schedule(lambda stream: stream.lag_bytes(name) > 0)
-        store.catalog.listeners.append(self._on_change)
-        for stream in store.catalog.streams.values():
+
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[None]:
+        """Meanwhile the schedule has every stream that the sink is behind on."""
+        for stream in self._catalog.streams.values():
             self._on_change(stream)
+        self._catalog.listeners.append(self._on_change)
+        try:
+            yield
+        finally:
+            self._catalog.listeners.remove(self._on_change)
 
     def _on_change(self, stream: Stream) -> None:
         if self.is_behind(stream):
@@ -52,7 +96,7 @@ class Batcher:
 
     def fill(self, draft: Draft, but_not_of: frozenset[str] = frozenset()) -> None:
         """Adds up to one batch's worth."""
-        max_bytes = self._sink.batch_bytes
+        max_bytes = self._sink.limits.batch_bytes
         room = draft.counts.delivered_bytes + max_bytes - min(CHUNK_BYTES, max_bytes // 2)
         max_records = draft.record_count + max(_MAX_RECORDS, max_bytes // 128)
         max_moves, max_filtered = len(draft.moves) + _MAX_MOVES, 4 * max_bytes
@@ -116,7 +160,7 @@ class Batcher:
 
     def _read(self, draft: Draft, stream: Stream, cursor: Cursor) -> float | None:
         reader, start, stop = self._readers.of(stream), cursor.offset, self.end_of(stream)
-        size = min(CHUNK_BYTES, self._sink.batch_bytes // 2)
+        size = min(CHUNK_BYTES, self._sink.limits.batch_bytes // 2)
         step = self._decoder.step(reader, cursor, stop, size, final=self.goals is not None)
         if isinstance(step, Missing):
             move = Move(stream.id, "missing", start, min(step.end, stop), step.reason)
@@ -160,10 +204,8 @@ class Batcher:
             draft.cursors[stream] = Cursor(move.end, None, cursor.racy_cuts)
         else:
             count = move.detail - cursor.racy_cuts
-            message = (
-                f"logsidecar: {name} was cut by truncate ({count} more, {move.detail} in all); "
-                "lines written in that instant may be lost"
-            )
+            cuts = f"{name} was cut by truncate ({count} more, {move.detail} in all)"
+            message = f"logsidecar: {cuts}; lines written in that instant may be lost"
             fields = {"racy_cuts": count}
             draft.cursors[stream] = cursor._replace(racy_cuts=move.detail)
         draft.moves.append(move)
@@ -190,9 +232,8 @@ class Batcher:
             if isinstance(chunk := reader.read(move.start, move.end - move.start), Chunk):
                 if len(chunk.data) < move.end - move.start:  # a power cut took the rest
                     timing = timing._replace(final=True)
-                step = self._decoder.decode(
-                    reader, self._cursor(draft, stream).context, chunk, timing
-                )
+                context = self._cursor(draft, stream).context
+                step = self._decoder.decode(reader, context, chunk, timing)
                 self._add(draft, stream, reader, step)
         except Stale as stale:
             self._readers.repair(stream, stale)

@@ -1,53 +1,42 @@
-"""At start: where a new sink begins, and what a sink that is gone never got."""
+"""Where a new sink begins, and what a sink that is gone never got."""
 
 import logging
 import os
-from collections.abc import Mapping
-from typing import Any
 
 from logsidecar.account import SinkTotals
 from logsidecar.settings import Settings, SinkSettings
+from logsidecar.streams import Catalog, Cursor, Store
 from logsidecar.streams.format import read_totals
-from logsidecar.streams.model import Cursor
-from logsidecar.streams.store import Store
 from logsidecar.units import format_size
 
 log = logging.getLogger(__name__)
 
 
-def enrol_sinks(store: Store, *, all_is_new: bool) -> None:
+def enrol(store: Store, sink: SinkSettings, *, all_is_new: bool) -> None:
     """`all_is_new`: the files were written after the sidecar started."""
     catalog = store.catalog
-    for sink in store.settings.sinks:
-        if sink.name in catalog.new_sinks:
-            from_now = _starts_now(store.settings, sink) and not (all_is_new or store.rebuilt)
-            _begin(store, sink.name, from_now)
-        totals, lag = catalog.sinks[sink.name], catalog.lag_bytes(sink.name)
-        totals.skipped_bytes += max(catalog.totals.written_bytes - totals.settled_bytes - lag, 0)
-    for name in catalog.former_sinks():
-        if not (document := catalog.sink_document(name)).get("removed"):
-            document["removed"] = True
-            _report_removed(name, document, catalog.totals.written_bytes)
+    if sink.name in catalog.new_sinks:
+        catalog.new_sinks.remove(sink.name)
+        from_now = _starts_now(store.settings, sink) and not all_is_new
+        for stream in catalog.streams.values():
+            offset = stream.end if from_now else store.readers.of(stream).oldest()
+            if offset or stream.racy_cuts or stream.closed:
+                stream.move_cursor(sink.name, Cursor(offset, None, stream.racy_cuts))
+    totals, lag = catalog.sinks[sink.name], catalog.lag_bytes(sink.name)
+    totals.skipped_bytes += max(catalog.totals.written_bytes - totals.settled_bytes - lag, 0)
 
 
 def _starts_now(settings: Settings, sink: SinkSettings) -> bool:
     on_terminal = sink.url.startswith("stdout") and os.isatty(1) and not settings.once
-    return bool(sink.options["START"] == "now" or (on_terminal and not sink.options["START"]))
+    return bool(sink.options.start == "now" or (on_terminal and not sink.options.start))
 
 
-def _begin(store: Store, name: str, from_now: bool) -> None:
-    for stream in list(store.catalog.streams.values()):
-        offset = stream.end if from_now else store.readers.of(stream).oldest()
-        if offset or stream.racy_cuts or stream.closed:
-            stream.move_cursor(name, Cursor(offset, None, stream.racy_cuts))
-
-
-def _report_removed(name: str, document: Mapping[str, Any], written_bytes: int) -> None:
-    read_totals(totals := SinkTotals(), document["totals"])
-    lacked = written_bytes - totals.settled_bytes
-    if lacked > 0:
-        log.warning(
-            "sink %s is no longer configured and holds nothing back; it lacks %s",
-            name,
-            format_size(lacked),
-        )
+def tell_of_former_sinks(catalog: Catalog) -> None:
+    for name in catalog.former_sinks():
+        document, totals = catalog.sink_document(name), SinkTotals()
+        read_totals(totals, document["totals"])
+        lag = catalog.totals.written_bytes - totals.settled_bytes
+        if lag > 0 and not document.get("removed"):
+            message = "sink %s is no longer configured and holds nothing back; it lacks %s"
+            log.warning(message, name, format_size(lag))
+        document["removed"] = True

@@ -3,9 +3,8 @@
 from logsidecar import ray
 from logsidecar.decoding import Decoder, Step
 from logsidecar.delivery.sink import Excerpt
-from logsidecar.records.model import CHUNK_BYTES, Context, Decoded, Timing
-from logsidecar.streams.model import Chunk
-from logsidecar.streams.reader import Reader
+from logsidecar.records import CHUNK_BYTES, Context, Decoded, Timing
+from logsidecar.streams import Chunk, Reader
 
 _HALF_LINE_S = 3
 

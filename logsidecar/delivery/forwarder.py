@@ -3,64 +3,67 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 from logsidecar import ray
-from logsidecar.delivery.batching import Batcher
-from logsidecar.delivery.draft import Draft
-from logsidecar.delivery.refusals import Refusals
-from logsidecar.delivery.retrying import Backoff
-from logsidecar.delivery.sender import Outcome, Sender
+from logsidecar.concurrency import on_disk_thread
+from logsidecar.delivery import retrying, sender
+from logsidecar.delivery.batching import Batcher, Draft
+from logsidecar.delivery.progress import Progress
+from logsidecar.delivery.refusals import Refusals, Row, count_refusals
 from logsidecar.delivery.sink import Batch, LastingOutage, Outage, Sink
 from logsidecar.globs import without_backup_number
-from logsidecar.messages import Warnings
-from logsidecar.records.pipeline import Pipeline
+from logsidecar.records import Pipeline
 from logsidecar.settings import SinkSettings
-from logsidecar.streams.store import Store
-from logsidecar.streams.stream import Stream
+from logsidecar.streams import StateLost, Store, Stream
+from logsidecar.streams.format import InFlight
 
-_COUNTS = (
-    "delivered_bytes",
-    "delivered_records",
-    "filtered_bytes",
-    "filtered_records",
-    "refused_bytes",
-    "refused_records",
-    "dropped_bytes",
-)
 _FILLING_STEP_S = 0.1
 # While rotation is behind, delivery rests this many times as long as it worked, but not so long
 # that a quiet file's line is late.
 _YIELD_FACTOR, _LONGEST_YIELD_S = 10, 0.7
-_STREAMS_TIMED = 8
 _NO_BACKLOG_BYTES = 4096
 
 
 class Forwarder:
-    def __init__(self, store: Store, settings: SinkSettings, sink: Sink) -> None:
+    def __init__(
+        self, store: Store, settings: SinkSettings, sink: Sink, gives_way: Callable[[], bool]
+    ) -> None:
+        """`gives_way` says when rotation needs the CPU more."""
         self.name = settings.name
-        self._store = store
+        self._root = store.settings.dir
+        self._state = store.state
+        self._catalog = store.catalog
         self._sink = sink
-        self._state = store.catalog.sink_document(self.name)
+        self._gives_way = gives_way
+        self._saved = store.catalog.sink_document(self.name)
         self._totals = store.catalog.sinks[self.name]
-        self.gives_way = bool
         self._batcher = Batcher(store, self.name, sink, Pipeline(store.settings, settings.options))
         self._schedule = self._batcher.schedule
-        self._backoff = Backoff(self.name, self._totals)
-        self._sender = Sender(sink, self._backoff)
+        self.backoff = retrying.Backoff(self.name, self._totals)
+        self._sender = sender.Sender(sink, self.backoff)
         self._refusals = Refusals(store.settings, self.name)
-        self._warnings = Warnings(__name__)
         self._filling_since: float | None = None
-        self._draining = False
+        self._draining = self._is_open = False
 
     async def run(self) -> None:
-        """Returns once it is drained, or cannot be."""
+        """Returns once it is drained, or cannot be. Of all trouble it raises only StateLost."""
         with contextlib.suppress(LastingOutage):
-            await self._forward()
+            while True:
+                try:
+                    with self._batcher.listening():
+                        return await self._forward()
+                except (LastingOutage, StateLost):
+                    raise
+                except Outage as outage:
+                    await self.backoff.failed(outage)
+                except Exception as error:
+                    await self.backoff.failed(self.backoff.outage_for_bug(error))
 
     async def _forward(self) -> None:
-        if recipe := self._state["in_flight"]:
-            await self._deliver(self._batcher.replay(recipe))
+        if in_flight := self._saved.get("in_flight"):
+            await self._open()
+            await self._deliver(self._batcher.replay(in_flight))
         while self._schedule or not self._draining:
             await self._schedule.wait()
             await self._wait_for_a_batch()
@@ -71,106 +74,95 @@ class Forwarder:
             if not draft.is_full:
                 self._filling_since = None
             if draft.records or draft.excerpts:
-                draft.position = self._sink.position()
+                await self._open()
+                with self.backoff.watching():
+                    draft.position = await self._sink.position()
             await self._deliver(draft)
-            behind = self.gives_way() and not self._draining
+            behind = self._gives_way() and not self._draining
             await asyncio.sleep(min(_YIELD_FACTOR * worked_s, _LONGEST_YIELD_S) if behind else 0)
+
+    async def _open(self) -> None:
+        """A Secret that is mounted late brings a file that was missing at the start."""
+        while not self._is_open:
+            try:
+                with self.backoff.watching():
+                    await self._sink.open()
+                self._is_open = True
+            except Outage as outage:
+                await self.backoff.failed(LastingOutage(f"it cannot be set up: {outage}"))
 
     def drain(self, goals: Mapping[Stream, int]) -> None:
         """Delivers up to these offsets, holding nothing back, and then ends."""
         self._batcher.goals, self._draining = dict(goals), True
         # Without a backlog, a traceback reads better after the output that led to it.
-        has_backlog = sum(self.lacking().values()) > _NO_BACKLOG_BYTES or self._totals.failing
+        has_backlog = sum(self.lag().values()) > _NO_BACKLOG_BYTES or self._totals.failing
         self._schedule.hurry(lambda stream: self._tells_of_a_crash(stream) == has_backlog)
-        self._backoff.hurry()
+        self.backoff.hurry()
 
     def _tells_of_a_crash(self, stream: Stream) -> bool:
-        role = ray.role(f"{self._store.settings.dir}/{stream.file}")
+        role = ray.role(f"{self._root}/{stream.file}")
         return role is ray.Role.JOB_DRIVER or without_backup_number(stream.file).endswith(".err")
 
     async def _wait_for_a_batch(self) -> None:
-        if not (self._sink.batch_wait_s and self._schedule.ready):
+        if not (self._sink.limits.batch_wait_s and self._schedule.ready):
             return
         self._filling_since = self._filling_since or time.monotonic()
         while not self._draining:
-            left_s = self._filling_since + self._sink.batch_wait_s - time.monotonic()
-            ready = sum(each.end - each.cursor(self.name).offset for each in self._schedule.ready)
-            if left_s <= 0 or ready >= self._sink.batch_bytes:
+            left_s = self._filling_since + self._sink.limits.batch_wait_s - time.monotonic()
+            ready = sum(each.lag_bytes(self.name) for each in self._schedule.ready)
+            if left_s <= 0 or ready >= self._sink.limits.batch_bytes:
                 return
             await asyncio.sleep(min(left_s, _FILLING_STEP_S))
 
     async def _deliver(self, draft: Draft) -> None:
         def extend(but_not_of: frozenset[str]) -> Batch:
             self._batcher.fill(draft, but_not_of)
-            note.update(draft.in_flight())
-            self._store.state.save()
+            in_flight.update(draft.in_flight())
+            self._state.save()
             return draft.batch()
 
+        def got_through(count: int) -> None:
+            in_flight["through"] = max(count, in_flight.get("through", 0))
+
         if draft.records or draft.excerpts:
-            note, earlier = draft.in_flight(), self._state["in_flight"] or {}
-            if earlier.get("records") == note["records"]:  # the same batch, after a restart
-                note["through"] = earlier.get("through", 0)
-            self._state["in_flight"] = note
+            in_flight = self._note_in_flight(draft.in_flight())
             # On a full disk, forwarding matters more than knowing what to repeat.
             with contextlib.suppress(OSError):
-                await self._store.state.save_durably()
-            outcome = await self._sender.deliver(draft.batch(), extend, note)
-            await self._account_for_refusals(draft, outcome)
+                await self._state.save_durably()
+            progress = Progress(draft.batch(), in_flight.get("through", 0))
+            await self._sender.deliver(progress, extend, got_through)
+            await self._set_aside(count_refusals(progress, draft.counts))
         self._acknowledge(draft)
 
+    def _note_in_flight(self, in_flight: InFlight) -> InFlight:
+        earlier = self._saved.get("in_flight")
+        if earlier and earlier.get("records") == in_flight["records"]:  # the same batch, replayed
+            in_flight = earlier | in_flight
+        self._saved["in_flight"] = in_flight
+        return in_flight
+
     def _acknowledge(self, draft: Draft) -> None:
-        totals, was_in_flight = self._totals, self._state["in_flight"] is not None
-        for name in _COUNTS:
-            setattr(totals, name, getattr(totals, name) + getattr(draft.counts, name))
-        self._state["in_flight"] = None
+        was_in_flight, self._saved["in_flight"] = self._saved.get("in_flight"), None
+        self._totals.add(draft.counts)
         for stream, cursor in draft.cursors.items():
             stream.move_cursor(self.name, cursor)
-        if was_in_flight and not self._schedule.ready:  # else the next batch's note saves it
-            self._store.state.save()
+        if was_in_flight and not self._schedule.ready:  # else it is saved with the next batch
+            self._state.save()
 
-    async def _account_for_refusals(self, draft: Draft, outcome: Outcome) -> None:
-        counts = draft.counts
-        rows = [
-            {**next(outcome.batch.slice(index, index + 1).records[0].rows()), "reason": reason}
-            for index, reason in sorted(outcome.refused.items())
-        ]
-        refused_bytes = sum(len(row["message"].encode(errors="replace")) + 1 for row in rows)
-        counts.refused_bytes = min(refused_bytes, max(counts.delivered_bytes, 0))
-        counts.refused_records = len(rows) + outcome.unnamed_refusals
-        counts.delivered_bytes -= counts.refused_bytes
-        counts.delivered_records = max(counts.delivered_records - counts.refused_records, 0)
-        if outcome.unnamed_refusals:
-            # Any of the batch's records may be one of them.
-            reason = (
-                f"one of a batch of which {outcome.unnamed_refusals} were refused: "
-                f"{outcome.unnamed_reason}"
-            )
-            rows += [{**row, "reason": reason} for run in draft.records for row in run.rows()]
+    async def _set_aside(self, rows: list[Row]) -> None:
         while rows:
             try:
-                await asyncio.to_thread(self._refusals.set_aside, rows)
+                return await on_disk_thread(self._refusals.set_aside, rows)
             except OSError as error:
-                await self._backoff.failed(Outage(f"cannot set a record aside: {error.strerror}"))
-                continue
-            self._warnings.warn(
-                "refused",
-                f"sink {self.name} refused a record of {rows[0]['file']} ({rows[0]['reason']}); "
-                f"it is set aside in {self._refusals.path}",
-            )
-            return
+                await self.backoff.failed(Outage(f"cannot set a record aside: {error.strerror}"))
 
     @property
-    def progress(self) -> tuple[int, ...]:
-        """Changes whenever the sink takes anything, even a part of a batch."""
-        totals = self._totals
-        return self._sender.accepted_sends, self._sink.bytes_taken, totals.filtered_bytes
+    def activity(self) -> tuple[int, ...]:
+        """Changes whenever the sink gets on at all."""
+        return *self._sender.activity, self._totals.filtered_bytes
 
-    def lacking(self) -> dict[Stream, int]:
-        """How many bytes of each stream, up to the drain's goals if there are any."""
-        streams, goals = self._store.catalog.streams.values(), self._batcher.goals
-        return {
-            each: max((each.end if goals is None else goals.get(each, 0)) - offset, 0)
-            for each in streams
-            for offset in [each.cursor(self.name).offset]
-            if self._batcher.is_behind(each)
-        }
+    def lag(self) -> dict[Stream, int]:
+        """How many bytes of each stream are undelivered, up to the drain's goals if any."""
+        behind = filter(self._batcher.is_behind, self._catalog.streams.values())
+        end_of = self._batcher.end_of
+        return {each: max(end_of(each) - each.cursor(self.name).offset, 0) for each in behind}

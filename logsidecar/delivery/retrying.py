@@ -2,16 +2,14 @@
 
 import asyncio
 import contextlib
-import logging
 import random
 import time
 from collections.abc import Iterator
 
 from logsidecar.account import SinkTotals
-from logsidecar.delivery.sink import LastingOutage, Outage
+from logsidecar.concurrency import wait_until_set
+from logsidecar.delivery.sink import LastingOutage, Outage, Rejected
 from logsidecar.messages import Warnings, one_line
-
-log = logging.getLogger(__name__)
 
 _FIRST_PAUSE_S = 0.1
 _LONGEST_PAUSE_S = 10
@@ -34,16 +32,26 @@ class Backoff:
         self._draining.set()
 
     @contextlib.contextmanager
-    def watching_for_a_stall(self) -> Iterator[None]:
-        """A pipe that nobody reads gives no error, and a hung server none for a long time."""
+    def watching(self) -> Iterator[None]:
+        """Around each call of a sink. It tells of a stall, and makes an outage of a bug.
+
+        A pipe that nobody reads gives no error, and a hung server none for a long time.
+        """
         message = f"sink {self._name} has not finished taking a batch in {_STALLED_AFTER_S}s"
-        timer = asyncio.get_running_loop().call_later(
-            _STALLED_AFTER_S, self._warnings.warn, "stalled", message
-        )
+        later = asyncio.get_running_loop().call_later
+        timer = later(_STALLED_AFTER_S, self._warnings.warn, "stalled", message)
         try:
             yield
+        except (Outage, Rejected):
+            raise
+        except Exception as error:
+            raise self.outage_for_bug(error) from None
         finally:
             timer.cancel()
+
+    def outage_for_bug(self, error: Exception) -> Outage:
+        self._warnings.bug(f"sink {self._name} met an unexpected error", error)
+        return Outage(f"unexpected {type(error).__name__}")
 
     def succeeded(self) -> None:
         self._pause_s = _FIRST_PAUSE_S
@@ -51,15 +59,16 @@ class Backoff:
             self._totals.failing = False
             self._warnings.tell_of_recovery("failing", f"sink {self._name} works again")
 
+    def note(self, outage: Outage) -> None:
+        self._totals.failing, self._totals.last_error_ns = True, time.time_ns()
+        self._totals.last_error = one_line(str(outage))[:_MAX_REASON_CHARACTERS]
+
     async def failed(self, outage: Outage) -> None:
-        """Returns when it is time to try again. In a drain, raises an outage that is hopeless."""
-        totals = self._totals
-        totals.failures, totals.failing = totals.failures + 1, True
-        totals.last_error = one_line(str(outage))[:_MAX_REASON_CHARACTERS]
-        totals.last_error_ns = time.time_ns()
-        self._warnings.warn(
-            "failing", f"sink {self._name} is failing: {totals.last_error}; it is tried again"
-        )
+        """Returns when it is time to try again. In a drain, raises a LastingOutage again."""
+        self.note(outage)
+        self._totals.failures += 1
+        message = f"sink {self._name} is failing: {self._totals.last_error}; it is tried again"
+        self._warnings.warn("failing", message)
         if isinstance(outage, LastingOutage) and self._draining.is_set():
             raise outage
         not_before = time.monotonic() + min(outage.retry_after_s or 0, _LONGEST_RETRY_AFTER_S)
@@ -72,7 +81,5 @@ class Backoff:
         share = random.uniform(0.5, 1)
         if self._draining.is_set():
             await asyncio.sleep(share * min(longest_s, _LONGEST_PAUSE_DRAINING_S))
-            return
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(share * longest_s):
-                await self._draining.wait()
+        else:
+            await wait_until_set(self._draining, share * longest_s)

@@ -1,13 +1,13 @@
-"""Whose turn it is: the streams that one sink lacks something of."""
+"""Whose turn it is: the streams that one sink is behind on."""
 
 import asyncio
-import contextlib
 import time
 from collections import OrderedDict
 from collections.abc import Callable
 
+from logsidecar.concurrency import wait_until_set
 from logsidecar.globs import without_backup_number
-from logsidecar.streams.stream import Stream
+from logsidecar.streams import Stream
 
 # How long a new file waits for the last line of the one that it replaced.
 _PREDECESSOR_WAIT_S = 5
@@ -18,7 +18,10 @@ _HANDOVER_S = 1
 class Schedule:
     """Takes turns, so that a flood cannot hold up a quiet file."""
 
-    def __init__(self, is_behind: Callable[[Stream], bool]) -> None:
+    def __init__(
+        self, is_behind: Callable[[Stream], bool], now: Callable[[], float] = time.monotonic
+    ) -> None:
+        self._now = now
         self._is_behind = is_behind
         self.ready: OrderedDict[Stream, None] = OrderedDict()
         self._timers: dict[Stream, float] = {}
@@ -26,7 +29,7 @@ class Schedule:
         self._by_name: dict[str, tuple[Stream, ...]] = {}  # far smaller than sets
         self._is_urgent: Callable[[Stream], bool] | None = None
         self._changed = asyncio.Event()
-        self._started_at = time.monotonic()
+        self._started_at = self._now()
 
     def __bool__(self) -> bool:
         return bool(self.ready or self._timers)
@@ -44,7 +47,7 @@ class Schedule:
 
     def add_after(self, stream: Stream, delay_s: float) -> None:
         self.ready.pop(stream, None)
-        self._timers[stream] = due = time.monotonic() + delay_s
+        self._timers[stream] = due = self._now() + delay_s
         self._next_timer = min(self._next_timer, due)
 
     def remove(self, stream: Stream) -> None:
@@ -86,11 +89,11 @@ class Schedule:
         found_at = stream.found_at or self._started_at
         if other is not stream and other.grew_at > found_at + _HANDOVER_S:
             return False  # it has a writer of its own, as in train.log.0 and train.log.1
-        is_new = time.monotonic() - found_at < _PREDECESSOR_WAIT_S
+        is_new = self._now() - found_at < _PREDECESSOR_WAIT_S
         return other in self.ready or (is_new and other in self._timers and self._is_behind(other))
 
     def _fire_timers(self) -> None:
-        if (now := time.monotonic()) >= self._next_timer:
+        if (now := self._now()) >= self._next_timer:
             for stream in [each for each, due in self._timers.items() if due <= now]:
                 self.add(stream)
             self._next_timer = min(self._timers.values(), default=float("inf"))
@@ -100,7 +103,5 @@ class Schedule:
         self._changed.clear()
         self._fire_timers()
         if not self.ready:
-            with contextlib.suppress(TimeoutError):
-                delay_s = self._next_timer - time.monotonic() if self._timers else None
-                async with asyncio.timeout(delay_s):
-                    await self._changed.wait()
+            delay_s = self._next_timer - self._now() if self._timers else None
+            await wait_until_set(self._changed, delay_s)

@@ -1,14 +1,14 @@
 """The one interface that every back end implements."""
 
+import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from logsidecar.names import StreamName
-from logsidecar.records.model import Records
-from logsidecar.streams.model import Chunk
+from logsidecar.records import Records
+from logsidecar.streams import Chunk
 from logsidecar.units import MIB
 
 
@@ -25,15 +25,14 @@ class LastingOutage(Outage):
 
 
 class Rejected(Exception):
-    """The back end objects to something in the batch, and does not say which record."""
+    """The back end objects to something in the request, and does not say which record."""
 
 
 class TooLarge(Rejected):
-    """The batch is over the back end's size limit."""
+    """The request is over the back end's size limit."""
 
 
-@dataclass(frozen=True, slots=True)
-class Excerpt:
+class Excerpt(NamedTuple):
     """Original bytes of a stream, for a raw sink. It ends at a line's end where it can."""
 
     stream: StreamName
@@ -44,66 +43,96 @@ class Excerpt:
 
 @dataclass(frozen=True, slots=True)
 class Batch:
-    """What one `send` carries. A retry, also after a crash, carries an equal batch."""
+    """What is read for a sink in one go. A retry, also after a crash, has an equal batch."""
 
     records: Sequence[Records]  # for a raw sink, only notices of loss
     created_ns: int
     excerpts: Sequence[Excerpt] = ()
     position: Any = None  # what `Sink.position` gave before the first attempt
+    stamps: Sequence[int] = ()  # one for each record, if `Sink.prepare` gives any
 
     def __len__(self) -> int:
         return sum(map(len, self.records))
 
-    def slice(self, start: int, stop: int) -> "Batch":
-        kept = []
+    def runs(self) -> Iterator[tuple[Records, range]]:
+        """Each with the indexes that its records have in the batch."""
+        start = 0
         for records in self.records:
-            if start < len(records) and stop > 0:
-                kept.append(records.slice(max(start, 0), stop))
-            start, stop = start - len(records), stop - len(records)
-        return replace(self, records=kept)
+            yield records, range(start, start := start + len(records))
+
+    def slice(self, start: int, stop: int) -> "Batch":
+        if (start, stop) == (0, len(self)):
+            return self
+        kept = [
+            records.slice(max(start - run.start, 0), stop - run.start)
+            for records, run in self.runs()
+            if max(start, run.start) < min(stop, run.stop)
+        ]
+        return replace(self, records=kept, stamps=self.stamps[start:stop])
+
+
+@dataclass(slots=True)
+class Request:
+    """A batch or a part of one, encoded. A send that raises says here how far it got."""
+
+    batch: Batch
+    body: Any
+    size: int  # before compression
+    written: int = 0  # bytes that a pipe has taken; the same request then comes again
+    stored: list[range] = field(default_factory=list)  # records that the back end has
+
+
+class Limits(NamedTuple):
+    batch_bytes: int = MIB  # of the stream, before encoding
+    batch_wait_s: float = 0  # how long to wait for a batch to fill
+    request_bytes: int = sys.maxsize  # as `Request.size` counts them
+    parallel_requests: int = 1  # more only if the back end puts records in order by itself
 
 
 @dataclass(frozen=True, slots=True)
 class Receipt:
-    """The back end has the batch, but for the records that it refused for good."""
+    """The back end has the request, but for the records that it refused for good."""
 
-    refused: Mapping[int, str] = field(default_factory=dict)  # reason by index in the batch
+    refused: Mapping[int, str] = field(default_factory=dict)  # reason by index in the request
     unnamed_refusals: int = 0  # refused without saying which
     unnamed_reason: str = ""
 
 
 class Sink(ABC):
-    """A back end. It sends one batch at a time, and leaves retrying to its caller.
+    """A back end. It encodes, sends and classifies answers; its caller splits and retries.
 
-    The constructor does no network I/O and raises SettingsError for settings that cannot work.
-    No exception's message holds a secret.
+    Nothing here may block the event loop, and no exception's message may hold a secret. The
+    constructor does no I/O, and raises SettingsError for settings that cannot work.
     """
 
-    batch_bytes: int = MIB  # of the stream, before encoding
-    batch_wait_s: float = 0  # how long to wait for a batch to fill
-    raw: bool = False  # takes excerpts, not records
-    output_path: Path | None = None  # a local file it writes, which must never be tailed
+    limits = Limits()
+    raw = False  # takes excerpts, not records
+    output_path: str | None = None  # a local file it writes, which must never be tailed
 
-    @property
-    def bytes_taken(self) -> int:
-        """Of the batch in hand, where a slow reader takes it bit by bit."""
-        return 0
+    async def open(self) -> None:  # noqa: B027 - not every sink has files
+        """Reads the files that its options name. Raises Outage, and may be called again."""
 
-    @abstractmethod
-    async def send(self, batch: Batch) -> Receipt:
-        """Returns once the back end has the batch. Raises Outage or Rejected. Cancellable."""
-
-    @abstractmethod
-    async def check(self) -> None:
-        """Raises Outage unless the back end answers. It delivers no record."""
-
-    async def check_strictly(self) -> None:
-        """As `check`, but an answer that any request might have got, a bare 400, will not do."""
-        await self.check()
-
-    def position(self) -> Any:
+    async def position(self) -> Any:
         """JSON that is saved before a batch is first sent, to undo a partial attempt by."""
         return None
+
+    def prepare(self, batch: Batch) -> Batch:
+        """Sees the whole batch before any part of it is encoded, and again after an outage."""
+        return batch
+
+    @abstractmethod
+    def encode(self, batch: Batch) -> Request: ...
+
+    @abstractmethod
+    async def send(self, request: Request) -> Receipt:
+        """Returns once the back end has it. Raises Outage or Rejected. Cancellable."""
+
+    @abstractmethod
+    async def check(self, *, strictly: bool = False) -> None:
+        """Raises Outage unless the back end answers. It delivers no record.
+
+        `strictly`: an answer that any request might have got, such as a bare 400, will not do.
+        """
 
     async def close(self) -> None:  # noqa: B027 - most sinks hold something, but not all
         """Releases connections, promptly."""

@@ -8,14 +8,16 @@ import shutil
 import sys
 from collections.abc import Iterator, Sequence
 
+from logsidecar.exits import FAILURE, INTERRUPTED
 from logsidecar.inspection import CannotInspect
-from logsidecar.messages import one_line
+from logsidecar.messages import StderrHandler, one_line
 from logsidecar.names import readable_name
+from logsidecar.output import wants_colour, write_all
 from logsidecar.records.text import printable
-from logsidecar.streams.format import NewerFormat
+from logsidecar.streams import NewerFormat
 
-FAILURE = 1
-_INTERRUPTED = 130
+logger = logging.getLogger(__name__)
+
 _STDOUT = 1
 _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", "alarm": "1;31"}
 
@@ -23,7 +25,7 @@ _STYLES = {"bold": "1", "dim": "2", "red": "31", "green": "32", "yellow": "33", 
 class Terminal:
     def __init__(self) -> None:
         self.is_tty = os.isatty(_STDOUT)
-        self.colour = self.is_tty and not os.getenv("NO_COLOR") and os.getenv("TERM") != "dumb"
+        self.colour = wants_colour(_STDOUT)
 
     @property
     def columns(self) -> int | None:
@@ -36,16 +38,12 @@ class Terminal:
         self.write("".join(f"{line}\n" for line in lines).encode(errors="backslashreplace"))
 
     def write(self, data: bytes) -> None:
-        rest = memoryview(data)
-        while rest:
-            try:
-                rest = rest[os.write(_STDOUT, rest) :]
-            except BlockingIOError:
-                select.select([], [_STDOUT], [])
-            except BrokenPipeError:
-                raise
-            except OSError as error:
-                raise CannotInspect(f"cannot write the output: {error.strerror}") from None
+        try:
+            write_all(_STDOUT, data)
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            raise CannotInspect(f"cannot write the output: {error.strerror}") from None
 
     def stop_if_closed(self) -> None:
         """Without this, `logs -f | head` would end only at the next line."""
@@ -60,38 +58,26 @@ def plain(text: str) -> str:
     return one_line(printable(readable_name(text)))
 
 
-def say(text: str) -> None:
-    with contextlib.suppress(OSError):
-        os.write(2, f"logsidecar: {plain(text)}\n".encode(errors="backslashreplace"))
-
-
-class _Handler(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        say(f"warning: {record.getMessage()}")
-
-
 @contextlib.contextmanager
 def terminal() -> Iterator[Terminal]:
     """Ends the process in the way that suits whatever cut the command short."""
-    logging.basicConfig(handlers=[_Handler()], level=logging.WARNING)
+    StderrHandler(plain).install()
     try:
         yield Terminal()
     except BrokenPipeError:
         sys.exit(0)
     except KeyboardInterrupt:
-        sys.exit(_INTERRUPTED)
+        sys.exit(INTERRUPTED)
     except (CannotInspect, NewerFormat, OSError) as error:
-        say(f"error: {error}")
+        logger.error("%s", error)
         sys.exit(FAILURE)
 
 
 def table(rows: Sequence[Sequence[str]], align: str) -> list[str]:
     """`align` has `<` or `>` for each column."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return [
-        "  ".join(f"{cell:{a}{w}}" for cell, a, w in zip(row, align, widths, strict=True)).rstrip()
-        for row in rows
-    ]
+    template = "  ".join(f"{{:{a}{w}}}" for a, w in zip(align, widths, strict=False))
+    return [template.format(*row).rstrip() for row in rows]
 
 
 def clipped(text: str, width: int | None) -> str:

@@ -1,24 +1,17 @@
 """Makes records of lines and their groups."""
 
-import re
 from bisect import bisect_left
-from collections.abc import Sequence
 
 from logsidecar.records import parsing
 from logsidecar.records.clock import Clock, written_times
 from logsidecar.records.grouping import Grouped
 from logsidecar.records.levels import RANKS
 from logsidecar.records.lines import Lines
-from logsidecar.records.model import Context, Part, Records
+from logsidecar.records.model import Context, Marks, Parse, Part, Records
 
 
 def assemble(
-    lines: Lines,
-    grouped: Grouped,
-    marks: Sequence[tuple[int, int]],
-    parse: str | re.Pattern[str],
-    clock: Clock,
-    split: Context,
+    lines: Lines, grouped: Grouped, marks: Marks, parse: Parse, clock: Clock, split: Context
 ) -> tuple[Records, Context]:
     """`split`, given and returned, is the time and level of a record with parts still to come."""
     texts, offsets, groups = _first_lines(lines, grouped)

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
 from typing import Any
 
-from logsidecar.records.model import Context
+from logsidecar.records.model import Context, Marks
 
 # The digits are checked once a minute, not in every line.
 MINUTE = r"[12]...[-/]..[-/]..[ T]..:.."
@@ -57,7 +57,7 @@ def time_text(ns: int) -> str:
     return f"{_minute_text(minute)}{digits[1:3]}.{digits[3:]}Z"
 
 
-def written_times(offsets: Sequence[int], marks: Sequence[tuple[int, int]]) -> list[str]:
+def written_times(offsets: Sequence[int], marks: Marks) -> list[str]:
     """For each offset, the time of the last mark at or before it."""
     times: list[str] = []
     stops = [*(bisect_left(offsets, offset) for offset, _ in marks[1:]), len(offsets)]

@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 from logsidecar.records.levels import RANKS
 from logsidecar.records.model import Context, Records, Timing
 from logsidecar.records.storms import RateLimit, Repeats, Row
-
-OPTIONS = ("LEVEL", "MATCH", "DROP", "REPEATS", "RATE_LIMIT")
+from logsidecar.settings import SinkOptions
 
 
 class Filtered(NamedTuple):
@@ -20,37 +19,39 @@ class Filtered(NamedTuple):
     left_out_bytes: int
 
 
+def has_filters(options: SinkOptions) -> bool:
+    return any((options.level, options.match, options.drop, options.repeats, options.rate_limit))
+
+
 def apply_filters(
-    options: Mapping[str, Any], records: Records, end: int, state: Context, timing: Timing
+    options: SinkOptions, records: Records, end: int, state: Context, timing: Timing
 ) -> Filtered:
     """`end` is the offset after the last record."""
     extras = map(records.extras.get, range(len(records)))
     columns = (records.offsets, records.messages, records.times, records.levels, extras)
     rows: Iterable[Row] = map(Row._make, zip(*columns, strict=True))
-    if level := options.get("LEVEL"):
+    if level := options.level:
         rows = [row for row in rows if RANKS[row.level] >= RANKS[level]]
     verdicts = {}
-    for name, wanted in (("MATCH", True), ("DROP", False)):
-        if pattern := options.get(name):
+    for name, pattern, wanted in (("MATCH", options.match, True), ("DROP", options.drop, False)):
+        if pattern:
             rows, verdicts[name] = _matching(rows, pattern, wanted, state.get(name, True))
     counters: dict[str, Repeats | RateLimit] = {}
-    for name, kind in (("REPEATS", Repeats), ("RATE_LIMIT", RateLimit)):
-        if options.get(name):
-            counters[name] = kind(options[name], state.get(name, {}), timing)
-            rows = counters[name].filter(rows)
+    if options.repeats:
+        counters["REPEATS"] = Repeats(options.repeats, state.get("REPEATS", {}), timing)
+    if options.rate_limit:
+        counters["RATE_LIMIT"] = RateLimit(options.rate_limit, state.get("RATE_LIMIT", {}), timing)
+    for counter in counters.values():
+        rows = counter.filter(rows)
     kept = list(rows)
 
     sent = {row.offset for row in kept if not (row.extra and row.extra.get("notice"))}
     sizes = [stop - start for start, stop in pairwise([*records.offsets, end]) if start not in sent]
     waits = [each.wake_after_s for each in counters.values() if each.wake_after_s is not None]
-    return Filtered(
-        _as_records(records.common, kept),
-        {name: each.state for name, each in counters.items()}
-        | {name: False for name, kept_last in verdicts.items() if not kept_last},
-        min(waits, default=None),
-        len(sizes),
-        sum(sizes),
-    )
+    after: dict[str, Any] = {name: each.state for name, each in counters.items()}
+    after |= {name: False for name, kept_last in verdicts.items() if not kept_last}
+    left = _as_records(records.common, kept)
+    return Filtered(left, after, min(waits, default=None), len(sizes), sum(sizes))
 
 
 def _matching(
@@ -67,11 +68,7 @@ def _matching(
 
 
 def _as_records(common: Mapping[str, Any], rows: list[Row]) -> Records:
-    return Records(
-        common,
-        [row.offset for row in rows],
-        [row.message for row in rows],
-        [row.time for row in rows],
-        [row.level for row in rows],
-        {index: row.extra for index, row in enumerate(rows) if row.extra},
-    )
+    offsets, messages = [row.offset for row in rows], [row.message for row in rows]
+    times, levels = [row.time for row in rows], [row.level for row in rows]
+    extras = {index: row.extra for index, row in enumerate(rows) if row.extra}
+    return Records(common, offsets, messages, times, levels, extras)

@@ -31,17 +31,17 @@ class Grouped:
     wake_after_s: float | None = None
 
 
+@dataclass
 class Grouper:
     """Groups the lines of one chunk. `offset` is where the chunk starts."""
 
-    def __init__(
-        self, grammar: Traces | FirstLines, lines: Lines, offset: int, timing: Timing
-    ) -> None:
-        self._grammar = grammar
-        self._lines = lines
-        self._offset = offset
-        self._timing = timing
-        self._result = Grouped(len(lines.texts))
+    _grammar: Traces | FirstLines
+    _lines: Lines
+    _offset: int
+    _timing: Timing
+
+    def __post_init__(self) -> None:
+        self._result = Grouped(len(self._lines.texts))
         self._free = 0  # the first line that is in no group
 
     def group(self, carried: Context) -> Grouped:

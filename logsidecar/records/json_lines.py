@@ -23,9 +23,8 @@ def load_objects(lines: dict[int, str]) -> dict[int, dict[str, Any]]:
     # Only in these can a value have been rounded, or be deep.
     text = "" if kinds.isdisjoint((float, dict, list)) else "".join(lines.values())
     if _may_hold_huge_integer(text):
-        objects |= {
-            i: _load_exactly(line) for i, line in lines.items() if _may_hold_huge_integer(line)
-        }
+        huge = (index for index, line in lines.items() if _may_hold_huge_integer(line))
+        objects |= {index: _load_exactly(lines[index]) for index in huge}
     if "[" in text or text.count("{") > len(lines):
         for index, line in lines.items():
             if line.count("[") + line.count("{") > MAX_DEPTH and _too_deep(objects[index] or {}):
@@ -71,10 +70,6 @@ _EXACT = json.JSONDecoder(parse_int=_integer, parse_float=_float, parse_constant
 def _too_deep(value: dict[str, Any]) -> bool:
     layer: list[Any] = [value]
     for _ in range(MAX_DEPTH):
-        layer = [
-            child
-            for parent in layer
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
-        ]
+        children = chain(*(each.values() if isinstance(each, dict) else each for each in layer))
+        layer = [child for child in children if isinstance(child, dict | list)]
     return bool(layer)

@@ -37,9 +37,7 @@ class Keyed:
             objects = rest
 
     def keep_as_fields(self) -> None:
-        self._records.extras |= {
-            index: {"fields": fields} for index, fields in self._objects.items() if fields
-        }
+        self._records.extras |= {at: {"fields": each} for at, each in self._objects.items() if each}
 
     def read(self, clock: Clock) -> None:
         times, levels, objects = self._records.times, self._records.levels, self._objects
@@ -49,9 +47,8 @@ class Keyed:
             objects = _fill(times, objects, found)
         objects = self._objects
         for key in self._among(LEVEL_KEYS):
-            objects = _fill(
-                levels, objects, levels_of([each.get(key) for each in objects.values()])
-            )
+            found = levels_of([each.get(key) for each in objects.values()])
+            objects = _fill(levels, objects, found)
         for name, keys in (("trace_id", TRACE_KEYS), ("span_id", SPAN_KEYS)):
             for key in self._among(keys):
                 for index, fields in self._objects.items():

@@ -1,5 +1,6 @@
 """What goes into decoding and what comes out."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -17,6 +18,8 @@ RECORD_SPAN_BYTES = 2 * MAX_RECORD_BYTES
 
 # All that decoding remembers between chunks. It is JSON, small, and never changed in place.
 Context = Mapping[str, Any]
+Marks = Sequence[tuple[int, int]]  # offsets, each with the time at which it was written
+Parse = str | re.Pattern[str]
 
 
 class Timing(NamedTuple):
@@ -52,26 +55,17 @@ class Records:
     def slice(self, start: int, stop: int) -> "Records":
         extras = self.extras
         indexes = range(start, min(stop, len(self))) if extras else ()
-        return Records(
-            self.common,
-            self.offsets[start:stop],
-            self.messages[start:stop],
-            self.times[start:stop],
-            self.levels[start:stop],
-            {index - start: extras[index] for index in indexes if index in extras},
-        )
+        own = {index - start: extras[index] for index in indexes if index in extras}
+        part = slice(start, stop)
+        columns = self.offsets[part], self.messages[part], self.times[part], self.levels[part]
+        return Records(self.common, *columns, own)
 
     def rows(self) -> Iterator[dict[str, Any]]:
         """Each record as users see it. Too slow for a sink's main path."""
         for index, level in enumerate(self.levels):
-            yield {
-                "time": self.times[index],
-                **({"level": level} if level else {}),
-                "message": self.messages[index],
-                "offset": self.offsets[index],
-                **self.common,
-                **self.extras.get(index, {}),
-            }
+            first = {"time": self.times[index], **({"level": level} if level else {})}
+            own = {"message": self.messages[index], "offset": self.offsets[index]}
+            yield {**first, **own, **self.common, **self.extras.get(index, {})}
 
 
 @dataclass(slots=True)

@@ -4,11 +4,10 @@ import re
 from itertools import repeat
 from operator import itemgetter
 
-from logsidecar.records import json_lines, keys
+from logsidecar.records import json_lines, keys, traces
 from logsidecar.records.clock import MINUTE, SECOND, USUAL_STAMP, ZONE, Clock
 from logsidecar.records.levels import BY_NAME, RANKS, WORDS, level_of
 from logsidecar.records.model import Records
-from logsidecar.records.traces import WRITER_PREFIX
 
 _UPPER = "|".join(WORDS)
 _OTHER_CASE = "|".join(spelling for word in WORDS for spelling in (word.lower(), word.title()))
@@ -22,7 +21,7 @@ _LEVEL_AFTER_STAMP = (
 # Matches at every line, so that one pass gives one `clock.Stamp` for each. The last group is the
 # start of a line that has no stamp in front and needs a closer look.
 _HEAD = re.compile(
-    rf"\n(?:(?:{WRITER_PREFIX}|)(?:\[|({_UPPER}):? ++\[?|)"
+    rf"\n(?:(?:{traces.WRITER_PREFIX}|)(?:\[|({_UPPER}):? ++\[?|)"
     rf"({MINUTE}):({SECOND})(?:[.,](\d{{1,6}}+)\d*+|)({ZONE}|)(?(1)|(?:{_LEVEL_AFTER_STAMP}|))"
     rf"|(\{{| ++\{{|[\w.@]{{1,40}}+=|[IWEF]\d{{4}}|\[?(?:{_UPPER})\b|\(|\[rank|\[[IWEF]\d)|)",
     re.ASCII,
@@ -31,7 +30,7 @@ _HEAD = re.compile(
 _USUAL_HEAD = re.compile(
     rf"\n(?:\[?+({USUAL_STAMP}){_GAP}++([DIWECF](?= \d++ \d++\])|{_UPPER})\b|)", re.ASCII
 )
-_PREFIX = re.compile(WRITER_PREFIX)
+_PREFIX = re.compile(traces.WRITER_PREFIX)
 _GLOG = re.compile(rf"\[?([IWEF])(\d{{4}})?(\d\d)(\d\d) (\d\d:\d\d):({SECOND})\.(\d+) ", re.ASCII)
 _LEVEL_FIRST = re.compile(
     rf"\[?({_UPPER})(?:[:\]]| +[-|\[]| (\d\d-\d\d \d\d:\d\d):({SECOND})\b)", re.ASCII

@@ -1,7 +1,7 @@
 """Bytes in, records out."""
 
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -15,20 +15,23 @@ from logsidecar.records.fields import stream_fields
 from logsidecar.records.grouping import Grouped, Grouper
 from logsidecar.records.lines import Lines, split_lines
 from logsidecar.records.markers import Change, take_markers
-from logsidecar.records.model import CHUNK_BYTES, Context, Decoded, Records, Timing
+from logsidecar.records.model import CHUNK_BYTES, Context, Decoded, Marks, Records, Timing
 from logsidecar.records.redaction import redactor
 from logsidecar.records.traces import FirstLines, Traces
-from logsidecar.settings.model import Settings
+from logsidecar.settings import Settings, SinkOptions
+
+# An offset, the bytes from there on, and their time marks.
+Bytes = tuple[int, bytes, Marks]
 
 
 class Pipeline:
     """Decodes streams for one sink. It keeps nothing between calls: that is the context's job."""
 
-    def __init__(self, settings: Settings, options: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, settings: Settings, options: SinkOptions | None = None) -> None:
         self._settings = settings
-        self._options = options or {}
-        self._filters = any(map(self._options.get, filters.OPTIONS))
-        self._redactor = redactor(options)
+        self._options = options or SinkOptions()
+        self._filters = filters.has_filters(self._options)
+        self._redactor = redactor(self._options)
         self._grammar: Traces | FirstLines | None = None
         if not isinstance(settings.multiline, str):
             self._grammar = FirstLines(settings.multiline)
@@ -37,7 +40,7 @@ class Pipeline:
             self._grammar = Traces(partial(parsing.announces, custom=custom))
 
     def wants(self, file: str) -> bool:
-        include, exclude = self._options.get("INCLUDE"), self._options.get("EXCLUDE")
+        include, exclude = self._options.include, self._options.exclude
         if exclude and exclude.match(file):
             return False
         return not include or bool(include.match(file))
@@ -46,22 +49,15 @@ class Pipeline:
         """For starting in mid-stream, given the stream's first bytes and the markers in force."""
         return _without_empty({"encoding": utf16_encoding(head), "markers": dict(markers)})
 
-    def decode(
-        self,
-        stream: StreamName,
-        offset: int,
-        data: bytes,
-        marks: Sequence[tuple[int, int]],
-        context: Context,
-        timing: Timing,
-    ) -> Decoded:
+    def decode(self, stream: StreamName, chunk: Bytes, context: Context, timing: Timing) -> Decoded:
         """A pure function of its arguments, so that a replay gives the same records."""
+        offset, data, marks = chunk
         if len(data) > CHUNK_BYTES:
-            data, timing = data[:CHUNK_BYTES], _with_more_to_come(timing)
-        decoded = self._decode(stream, offset, data, marks, context, timing)
-        if decoded.end == offset and len(data) == CHUNK_BYTES:
+            chunk, timing = (offset, data[:CHUNK_BYTES], marks), _with_more_to_come(timing)
+        decoded = self._decode(stream, chunk, context, timing)
+        if decoded.end == offset and len(data) >= CHUNK_BYTES:
             # No more bytes will be offered until some are taken.
-            return self._decode(stream, offset, data, marks, context, timing, hold=False)
+            return self._decode(stream, chunk, context, timing, hold=False)
         return decoded
 
     def notice(
@@ -74,15 +70,9 @@ class Pipeline:
         return Records(common, [offset], [message], [time_text(time_ns)], ["warning"], extras)
 
     def _decode(
-        self,
-        stream: StreamName,
-        offset: int,
-        data: bytes,
-        marks: Sequence[tuple[int, int]],
-        context: Context,
-        timing: Timing,
-        hold: bool = True,
+        self, stream: StreamName, chunk: Bytes, context: Context, timing: Timing, hold: bool = True
     ) -> Decoded:
+        offset, data, marks = chunk
         after = dict(context)
         if offset == 0:
             after["encoding"] = utf16_encoding(data)
@@ -96,10 +86,8 @@ class Pipeline:
 
         grouped = Grouped(len(lines.texts))
         if self._grammar:
-            grouper = Grouper(
-                self._grammar, lines, offset, timing._replace(final=timing.final or not hold)
-            )
-            grouped = grouper.group(context.get("group", {}))
+            waiting = timing if hold else timing._replace(final=True)
+            grouped = Grouper(self._grammar, lines, offset, waiting).group(context.get("group", {}))
         after["group"] = grouped.state
         if grouped.count == len(lines.texts):
             end, wake_after_s, after["line"] = lines.end, lines.wake_after_s, lines.state
@@ -111,9 +99,8 @@ class Pipeline:
 
         clock = Clock(self._settings.timezone, context.get("clock", {}))
         marks = marks or [(offset, timing.now_ns)]
-        records, after["split"] = assemble(
-            lines, grouped, marks, self._settings.parse, clock, context.get("split", {})
-        )
+        parse, split = self._settings.parse, context.get("split", {})
+        records, after["split"] = assemble(lines, grouped, marks, parse, clock, split)
         after["clock"] = clock.state
 
         decoded = Decoded([], end, {}, wake_after_s)
@@ -139,10 +126,7 @@ class Pipeline:
 
     def _runs(self, stream: StreamName, records: Records, changes: list[Change]) -> list[Records]:
         """Divides the records where the markers change."""
-        stops = [
-            *(bisect_right(records.offsets, offset) for offset, _ in changes[1:]),
-            len(records),
-        ]
+        stops = [bisect_right(records.offsets, at) for at, _ in changes[1:]] + [len(records)]
         runs, start = [], 0
         for (_, markers), stop in zip(changes, stops, strict=True):
             if stop > start:

@@ -1,10 +1,10 @@
 """Masks secrets in text and in the fields of records."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 from logsidecar.records.model import Records
+from logsidecar.settings import SinkOptions
 
 MASK = "[REDACTED]"
 
@@ -41,12 +41,8 @@ _BUILT_IN = (
 
 class Redactor:
     def __init__(self, built_in: bool, pattern: re.Pattern[str] | None) -> None:
-        self._built_in = [
-            (hint, re.compile(pattern))
-            for hints, pattern in _BUILT_IN
-            for hint in hints
-            if built_in
-        ]
+        rules = _BUILT_IN if built_in else ()
+        self._built_in = [(hint, re.compile(regex)) for hints, regex in rules for hint in hints]
         self._secret_name = re.compile(rf"(?i)(?:{_SECRET_NAME})$" if built_in else "(?!)")
         self._pattern = pattern
 
@@ -81,19 +77,14 @@ class Redactor:
         lower = text.lower()
         for hint, pattern in built_in:
             if hint in lower:
-                text = pattern.sub(_mask_after_group, text)
+                text = pattern.sub(rf"\1{MASK}", text)
         return self._pattern.sub(_mask_unless_empty, text) if self._pattern else text
-
-
-def _mask_after_group(match: re.Match[str]) -> str:
-    return match[1] + MASK
 
 
 def _mask_unless_empty(match: re.Match[str]) -> str:
     return MASK if match[0] else ""
 
 
-def redactor(options: Mapping[str, Any] | None) -> Redactor | None:
-    options = options or {}
-    built_in, pattern = bool(options.get("REDACT")), options.get("REDACT_PATTERN")
+def redactor(options: SinkOptions) -> Redactor | None:
+    built_in, pattern = bool(options.redact), options.redact_pattern
     return Redactor(built_in, pattern) if built_in or pattern else None

@@ -39,29 +39,34 @@ class _Seen(NamedTuple):
     seen_s: float
 
 
-class Repeats:
+class _Counter:
+    """Tells of what it has left out once `period_s` has passed since the first of it."""
+
+    def __init__(self, period_s: float, state: Context, timing: Timing) -> None:
+        self._period_s, self._timing, self._now_s = period_s, timing, timing.now_ns / 1e9
+        self._since_s: float | None = state.get("since_s")
+
+    @property
+    def wake_after_s(self) -> float | None:
+        if self._since_s is None:
+            return None
+        was_set_back = self._since_s > self._now_s
+        return 0 if was_set_back else max(self._since_s + self._period_s - self._now_s, 0)
+
+
+class Repeats(_Counter):
     """Counts, rather than sends, a record that is one of the last few sent but for its stamp."""
 
     def __init__(self, period_s: float, state: Context, timing: Timing) -> None:
-        self._period_s = period_s
-        self._timing = timing
-        self._now_s = timing.now_ns / 1e9
-        self._since_s: float | None = state.get("since_s")  # of the first repeat not told of
+        super().__init__(period_s, state, timing)
         recent = {key: _Seen(*seen) for key, *seen in state.get("recent", ())}
-        self._recent = {
-            key: seen
-            for key, seen in recent.items()
-            if seen.repeats or self._now_s - seen.seen_s < period_s
-        }
+        now_s = self._now_s
+        self._recent = {k: s for k, s in recent.items() if s.repeats or now_s - s.seen_s < period_s}
 
     @property
     def state(self) -> Context:
         recent = [[key, *seen] for key, seen in self._recent.items()]
         return {"recent": recent, "since_s": self._since_s} if recent else {}
-
-    @property
-    def wake_after_s(self) -> float | None:
-        return _remaining_s(self._since_s, self._period_s, self._now_s)
 
     def filter(self, rows: Iterable[Row]) -> Iterator[Row]:
         recent, now_s = self._recent, self._now_s
@@ -103,16 +108,14 @@ def _identity(row: Row) -> str:
     return blake2b(text, digest_size=8).hexdigest()
 
 
-class RateLimit:
+class RateLimit(_Counter):
     """Goes by the records' own times, so that a backlog is not taken for a flood."""
 
     def __init__(self, per_second: int, state: Context, timing: Timing) -> None:
         self._per_second = per_second
-        self._timing = timing
-        self._now_s = timing.now_ns / 1e9
+        super().__init__(_RATE_NOTICE_S, state, timing)
         self._sent: dict[str, int] = dict(state.get("sent", ()))
         self._left_out: int = state.get("left_out", 0)
-        self._since_s: float | None = state.get("since_s")
         self._last: list[Any] = state.get("last", [])  # offset and time of the last one left out
 
     @property
@@ -120,10 +123,6 @@ class RateLimit:
         sent = [list(item) for item in self._sent.items()]
         untold = {"left_out": self._left_out, "since_s": self._since_s, "last": self._last}
         return {"sent": sent, **(untold if self._left_out else {})}
-
-    @property
-    def wake_after_s(self) -> float | None:
-        return _remaining_s(self._since_s, _RATE_NOTICE_S, self._now_s)
 
     def filter(self, rows: Iterable[Row]) -> Iterator[Row]:
         sent = self._sent
@@ -149,9 +148,3 @@ class RateLimit:
         message = f"left out {count} records over the limit of {self._per_second} a second"
         extra = {"notice": True, "fields": {"left_out": count}}
         return Row(self._last[0], message, self._last[1], "warning", extra)
-
-
-def _remaining_s(since_s: float | None, period_s: float, now_s: float) -> float | None:
-    if since_s is None:
-        return None
-    return max(since_s + period_s - now_s, 0) if since_s <= now_s else 0  # the clock was set back

@@ -9,9 +9,7 @@ from pathlib import Path
 from logsidecar.account import Totals
 from logsidecar.messages import Warnings
 from logsidecar.rotation.diagnosis import diagnose
-from logsidecar.streams import files
-from logsidecar.streams.model import Unavailable
-from logsidecar.streams.stream import Stream
+from logsidecar.streams import Stream, Unavailable, files
 
 _RETRY_S = 2
 _OBSTACLE_RETRY_S = 10

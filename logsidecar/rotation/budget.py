@@ -2,18 +2,14 @@
 
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 
 from logsidecar.account import DiskUse
 from logsidecar.messages import Warnings
-from logsidecar.rotation import policy
-from logsidecar.rotation.attempts import Attempts
-from logsidecar.rotation.copier import MAX_PIECES
+from logsidecar.rotation import attempts, copier, finished, policy, retention
 from logsidecar.rotation.disk_use import budgeted_bytes, disk_use
-from logsidecar.rotation.finished import FinishedFiles
-from logsidecar.rotation.retention import Retention
 from logsidecar.settings import Settings
-from logsidecar.streams.state.directory import StateDirectory
-from logsidecar.streams.stream import Stream
+from logsidecar.streams import StateDirectory, Stream
 from logsidecar.streams.tailing.index import FileIndex
 from logsidecar.units import KIB, MIB, format_size
 
@@ -27,28 +23,20 @@ _FRUITLESS_PAUSE_S = 2
 _MIN_PAUSE_S, _PAUSE_PER_FILE_S = 0.25, 0.0003
 
 
+@dataclass
 class Budget:
-    def __init__(
-        self,
-        settings: Settings,
-        state: StateDirectory,
-        index: FileIndex,
-        attempts: Attempts,
-        finished: FinishedFiles,
-        retention: Retention,
-        now: Callable[[], float] = time.monotonic,
-    ) -> None:
-        self._settings = settings
-        self._catalog = state.catalog
-        self._reserve = state.reserve
-        self._index = index
-        self._attempts = attempts
-        self._finished = finished
-        self._retention = retention
-        self._now = now
+    _settings: Settings
+    _state: StateDirectory
+    _index: FileIndex
+    _attempts: attempts.Attempts
+    _finished: finished.FinishedFiles
+    _retention: retention.Retention
+    _now: Callable[[], float] = time.monotonic
+
+    def __post_init__(self) -> None:
+        self._catalog, self._reserve = self._state.catalog, self._state.reserve
         self._warnings = Warnings(__name__)
-        self._none_finished_until = 0.0
-        self._aged_at = 0.0
+        self._none_finished_until = self._aged_at = 0.0
         self.is_gaining = False  # the last check freed something, so the next may too
         self.is_cutting = False  # and so much that it should have the CPU before delivery
 
@@ -132,9 +120,7 @@ class Budget:
         share = self._settings.disk_bytes // (2 * len(streams) or 1) or _MAX_SPARED
         spared = min(_MAX_SPARED, share) // (1 if spare else 16)
         least = spared + max(spared // 2, _MIN_WORTH_A_CUT)
-        large = [
-            s for s in streams if s.uncut_bytes >= least and s not in self._attempts.uncuttable
-        ]
+        large = {s for s in streams if s.uncut_bytes >= least} - self._attempts.uncuttable
         return sorted(large, key=lambda each: -each.uncut_bytes), spared
 
     async def _cut_largest(self, *, spare: bool) -> None:
@@ -160,9 +146,8 @@ class Budget:
         if budget and use.total > budget * _ACT_ABOVE:
             await self._retention.delete_delivered(use.archive + use.state - budget // 2)
             if self._settings.when_full == "drop-oldest":
-                await self._retention.drop_loudest(
-                    self.use().archive + use.state - int(budget * _FREE_DOWN_TO)
-                )
+                excess = self.use().archive + use.state - int(budget * _FREE_DOWN_TO)
+                await self._retention.drop_loudest(excess)
             self._warn_if_over()
 
     @property
@@ -192,7 +177,7 @@ class Budget:
             if self._finished.is_removable(stream):
                 batch.append(stream)
                 size, count = size - stream.disk_bytes, count - 1
-            if len(batch) == MAX_PIECES:
+            if len(batch) == copier.MAX_PIECES:
                 yield batch
                 batch = []
         else:
@@ -208,10 +193,8 @@ class Budget:
         else:
             return
         if use.archive > use.live and self._settings.when_full == "keep":
-            kind, why = (
-                "kept",
-                f"{format_size(use.archive)} of archive are kept for a sink, as WHEN_FULL is keep",
-            )
+            kept = f"{format_size(use.archive)} of archive are kept for a sink"
+            kind, why = "kept", f"{kept}, as WHEN_FULL is keep"
         else:
             state = "are being freed" if self._can_free_more() else "none can be cut or removed now"
             kind, why = "live", f"live files take {format_size(use.live)}, and {state}"

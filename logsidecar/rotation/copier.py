@@ -4,20 +4,17 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from logsidecar import ray
 from logsidecar.concurrency import on_disk_thread
 from logsidecar.settings import Settings
-from logsidecar.streams import files
+from logsidecar.streams import LiveFiles, SegmentBuilder, StateDirectory, Stream, files
 from logsidecar.streams.archive import Archive, segment_name
 from logsidecar.streams.format import PieceHeader, live_document
 from logsidecar.streams.model import Chunk, Fingerprint, Stale, Unavailable
-from logsidecar.streams.segments import SegmentBuilder
-from logsidecar.streams.state.directory import StateDirectory
-from logsidecar.streams.stream import Stream
 from logsidecar.streams.tailing import content
-from logsidecar.streams.tailing.live import LiveFiles
 
 # Keeps a shared segment's header, which is read whole, small.
 MAX_PIECES = 1000
@@ -33,14 +30,14 @@ class Copy(NamedTuple):
     markers: dict[str, str]  # in force at its end
 
 
+@dataclass
 class Copier:
-    def __init__(
-        self, settings: Settings, state: StateDirectory, live: LiveFiles, archive: Archive
-    ) -> None:
-        self._settings = settings
-        self._state = state
-        self._live = live
-        self._archive = archive
+    _settings: Settings
+    _state: StateDirectory
+    _live: LiveFiles
+    _archive: Archive
+
+    def __post_init__(self) -> None:
         self.idle = asyncio.Event()
         self.idle.set()
         self.alive_at = time.monotonic()
@@ -66,17 +63,9 @@ class Copier:
         seam = content.fingerprint_of(end, after)
         last = data[-content.FINGERPRINT_BYTES :]
         tail = content.fingerprint_of(end - len(last), last)
-        header = PieceHeader(
-            stream=stream.id,
-            file=stream.file,
-            start=start,
-            end=end,
-            size=len(data),
-            marks=list(marks),
-            markers=dict(stream.markers),
-            head=stream.head,
-            live=live_document(stream, tail, seam, markers),
-        )
+        header = PieceHeader(stream.id, stream.file, start, end, len(data), list(marks))
+        header.markers, header.head = dict(stream.markers), stream.head
+        header.live = live_document(stream, tail, seam, markers)
         return Copy(stream, header, data, seam, markers)
 
     @contextlib.contextmanager
@@ -100,7 +89,7 @@ class Copier:
         self._state.confirm_ownership()
         disk_bytes = await on_disk_thread(self._write, name, copies)
         self._state.confirm_ownership()
-        self._archive.index(name, disk_bytes, headers)
+        self._archive.index(name, disk_bytes, headers, time.time_ns())
         for copy in copies:
             copy.stream.go_on_after(copy.seam, copy.markers)
         self._state.save()  # readers in other processes must know before the bytes leave the file
@@ -126,21 +115,19 @@ class Copier:
         shared_bytes = 0
         for stream in streams:
             goal = stream.end
-            while goal - stream.archived > max_bytes and await self._archive_next(
-                [stream], max_bytes
-            ):
+            while goal - stream.archived > max_bytes and await self._archive_next([stream]):
                 pass
             if len(shared) == MAX_PIECES or shared_bytes + goal - stream.archived > max_bytes:
-                await self._archive_next(shared, max_bytes)
+                await self._archive_next(shared)
                 shared, shared_bytes = [], 0
             shared.append(stream)
             shared_bytes += goal - stream.archived
-        await self._archive_next(shared, max_bytes)
+        await self._archive_next(shared)
 
-    async def _archive_next(self, streams: Sequence[Stream], max_bytes: int) -> bool:
+    async def _archive_next(self, streams: Sequence[Stream]) -> bool:
         copies = []
         for stream in streams:
-            end = min(stream.end, stream.archived + max_bytes)
+            end = min(stream.end, stream.archived + self._state.segment_bytes)
             if not stream.closed and stream.archived < end:
                 with contextlib.suppress(OSError, Unavailable):
                     copies.append(self.read(stream, end, stream.end))

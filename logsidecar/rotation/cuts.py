@@ -13,18 +13,13 @@ from functools import partial
 
 from logsidecar import ray
 from logsidecar.concurrency import on_disk_thread
-from logsidecar.rotation import policy, syscalls
+from logsidecar.rotation import filesystems, policy, syscalls
 from logsidecar.rotation.copier import Copier, Copy
 from logsidecar.rotation.diagnosis import refuse_hard_link
-from logsidecar.rotation.filesystems import Filesystems
 from logsidecar.settings import Settings
-from logsidecar.streams import files
-from logsidecar.streams.model import Chunk
-from logsidecar.streams.state.directory import StateDirectory
-from logsidecar.streams.stream import Stream
+from logsidecar.streams import Chunk, LiveFiles, StateDirectory, Stream, Unavailable, files
 from logsidecar.streams.tailing import content
 from logsidecar.streams.tailing.content import FINGERPRINT_BYTES
-from logsidecar.streams.tailing.live import LiveFiles
 from logsidecar.units import KIB, MIB
 
 # One file's backlog must not keep the others from being cut.
@@ -41,7 +36,7 @@ class Cutter:
     _state: StateDirectory
     _live: LiveFiles
     _copier: Copier
-    _filesystems: Filesystems
+    _filesystems: filesystems.Filesystems
     _stopping: Callable[[], bool]
 
     async def cut(self, stream: Stream, keep: int) -> None:
@@ -53,8 +48,7 @@ class Cutter:
         if stream.closed or stream.intent or not stream.examined:
             return
         self._state.confirm_ownership()
-        fd = self._live.open(stream, os.O_RDWR)
-        try:
+        with files.closing(self._live.open(stream, os.O_RDWR)) as fd:
             refuse_hard_link(fd)
             method = policy.choose_method(self._settings, stream, self._filesystems.of(stream))
             if method == "truncate":
@@ -63,8 +57,6 @@ class Cutter:
                 await self._by_collapse(stream, fd)
             else:
                 await self._by_punch(stream, fd, keep)
-        finally:
-            os.close(fd)
 
     async def _by_punch(self, stream: Stream, fd: int, keep: int) -> None:
         """Sync the file. Then, a step at a time: publish a segment, and punch what it holds."""
@@ -82,7 +74,7 @@ class Cutter:
         if not _can_collapse(stream, fd, length, block):
             return
         punch_first_block = partial(syscalls.punch, fd, 0, block)
-        collapse, sync = partial(syscalls.collapse, fd, length), partial(files.sync_all, fd)
+        collapse, sync = partial(_collapse, stream, fd, length), partial(files.sync_all, fd)
         with self._copier.frozen([stream]):
             if not await _if_intact(stream, fd, None, punch_first_block, sync):
                 return
@@ -199,9 +191,15 @@ def _can_collapse(stream: Stream, fd: int, length: int, block: int) -> bool:
     if stream.closed or stream.layout.gap_bytes or length % block or not length:
         return False
     # After a crash, a first byte that is not NUL is what shows that the collapse happened.
-    return (
-        bool(os.pread(fd, 1, length).strip(b"\0")) and stream.fingerprint.start >= stream.archived
-    )
+    starts_with_data = bool(os.pread(fd, 1, length).strip(b"\0"))
+    return starts_with_data and stream.fingerprint.start >= stream.archived
+
+
+def _collapse(stream: Stream, fd: int, length: int) -> None:
+    """A gap that the last collapse led to must be seen first, as a layout has room for one."""
+    if content.layout_with_gap(stream, fd, os.fstat(fd).st_size) != stream.layout:
+        raise Unavailable
+    syscalls.collapse(fd, length)
 
 
 async def _if_intact(

@@ -4,7 +4,7 @@ import errno
 import os
 from typing import NamedTuple
 
-from logsidecar.settings.model import PREFIX
+from logsidecar.settings import PREFIX
 
 
 class Obstacle(NamedTuple):

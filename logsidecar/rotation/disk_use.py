@@ -3,24 +3,20 @@
 import contextlib
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 
 from logsidecar.account import DiskUse
 from logsidecar.rotation import policy
 from logsidecar.settings import Settings
-from logsidecar.streams import files
+from logsidecar.streams import Segment, Stream, files
 from logsidecar.streams.format import ARCHIVE
-from logsidecar.streams.model import Segment
-from logsidecar.streams.stream import Stream
 
 
 def budgeted_bytes(settings: Settings, live: Iterable[tuple[Stream, int]]) -> int:
     """Given each live file's allocated bytes. One that must be left alone is not counted."""
-    return sum(
-        size
-        for stream, size in live
-        if policy.may_cut(settings, stream) or policy.may_remove(settings, stream)
-    )
+    may_cut, may_remove = partial(policy.may_cut, settings), partial(policy.may_remove, settings)
+    return sum(size for stream, size in live if may_cut(stream) or may_remove(stream))
 
 
 def disk_use(

@@ -9,7 +9,7 @@ from pathlib import Path
 from logsidecar.rotation import policy, syscalls
 from logsidecar.rotation.syscalls import Abilities
 from logsidecar.settings import Settings
-from logsidecar.streams.stream import Stream
+from logsidecar.streams import Stream
 
 log = logging.getLogger(__name__)
 
@@ -35,10 +35,6 @@ class Filesystems:
         known = self._by_device.get(stream.device)
         return known or self._find_out(stream.device, (self._settings.dir / stream.path).parent)
 
-    def at(self, directory: Path) -> Abilities:
-        device = os.stat(directory).st_dev
-        return self._by_device.get(device) or self._find_out(device, directory)
-
     def cannot_punch(self, stream: Stream) -> None:
         """A real file has shown what the scratch file did not."""
         self._by_device[stream.device] = self.of(stream)._replace(collapse=False, punch=False)
@@ -53,7 +49,8 @@ class Filesystems:
 
     def describe(self) -> str:
         """How files are cut in DIR itself."""
-        abilities, wanted = self.at(self._settings.dir), self._settings.rotate_method
+        root, wanted = self._settings.dir, self._settings.rotate_method
+        abilities = self._find_out(os.stat(root).st_dev, root)
         if wanted == "truncate" or not abilities.punch:
             self.warn_of_racy_cuts()
             return "truncate"
@@ -73,8 +70,5 @@ class Filesystems:
             why = "Ray cannot read a job's log with a hole, and this filesystem cannot collapse"
         else:
             why = f"this filesystem cannot punch holes on {sys.platform}"
-        log.warning(
-            "%s, so cuts are by truncate, which is racy: a line written in that instant is lost. "
-            "Each such cut is counted and shown in the stream",
-            why,
-        )
+        racy = "so cuts are by truncate, which is racy: a line written in that instant is lost"
+        log.warning("%s, %s. Each such cut is counted and shown in the stream", why, racy)

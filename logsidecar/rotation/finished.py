@@ -8,13 +8,9 @@ from dataclasses import dataclass
 
 from logsidecar.concurrency import on_disk_thread
 from logsidecar.direct import forget_direct_file
-from logsidecar.rotation import policy, syscalls
-from logsidecar.rotation.copier import Copier
-from logsidecar.rotation.filesystems import Filesystems
+from logsidecar.rotation import copier, filesystems, policy, syscalls
 from logsidecar.settings import Settings
-from logsidecar.streams import files
-from logsidecar.streams.state.directory import StateDirectory
-from logsidecar.streams.stream import Stream
+from logsidecar.streams import StateDirectory, Stream, files
 from logsidecar.streams.tailing.live import DELETED, LiveFiles
 from logsidecar.streams.tailing.selection import ASIDE_SUFFIX
 
@@ -29,17 +25,14 @@ class FinishedFiles:
     _settings: Settings
     _state: StateDirectory
     _live: LiveFiles
-    _copier: Copier
-    _filesystems: Filesystems
+    _copier: copier.Copier
+    _filesystems: filesystems.Filesystems
 
     def is_removable(self, stream: Stream) -> bool:
-        settings = self._settings
-        return (
-            not (stream.closed or stream.detached)
-            and policy.idle_s(stream) >= settings.finished_after
-            and policy.may_remove(settings, stream)
-            and self._has_writer(stream) is False
-        )
+        is_idle = policy.idle_s(stream) >= self._settings.finished_after
+        if stream.closed or stream.detached or not is_idle:
+            return False
+        return policy.may_remove(self._settings, stream) and self._has_writer(stream) is False
 
     def any_writer(self) -> bool:
         """Where there is no telling, there is one."""
@@ -53,11 +46,11 @@ class FinishedFiles:
             return None
         return syscalls.has_writer(fd) if self._filesystems.of(stream).lease else None
 
-    async def remove(self, streams: Sequence[Stream]) -> int:
-        """Returns how many were removed. OSError if the archive cannot be written."""
+    async def remove(self, streams: Sequence[Stream]) -> None:
+        """Raises OSError if the archive cannot be written."""
         aside = [stream for stream in streams if self._rename_aside(stream)]
         if not aside:
-            return 0
+            return
         try:
             self._state.save()
             await asyncio.sleep(_AFTER_RENAME_S)
@@ -65,7 +58,7 @@ class FinishedFiles:
                 self._live.refresh(stream)
             unwritten = [stream for stream in aside if self._has_writer(stream) is False]
             await self._copier.archive_to_the_end(unwritten)
-            return await self._unlink(unwritten)
+            await self._unlink(unwritten)
         finally:
             for stream in aside:
                 if not stream.closed:
@@ -95,21 +88,15 @@ class FinishedFiles:
 
     def _rename_back(self, stream: Stream) -> None:
         """By a link, which fails where a rename would replace a new file of that name."""
-        with contextlib.suppress(OSError), self._directory_of(stream) as (directory, name):
+        with contextlib.suppress(OSError), self._directory_of(stream) as (fd, name):
             original = name.removesuffix(ASIDE_SUFFIX)
             with contextlib.suppress(FileExistsError):
-                os.link(
-                    name,
-                    original,
-                    src_dir_fd=directory,
-                    dst_dir_fd=directory,
-                    follow_symlinks=False,
-                )
-            if os.path.samestat(*(os.lstat(each, dir_fd=directory) for each in (name, original))):
-                os.unlink(name, dir_fd=directory)
+                os.link(name, original, src_dir_fd=fd, dst_dir_fd=fd, follow_symlinks=False)
+            if os.path.samestat(*(os.lstat(each, dir_fd=fd) for each in (name, original))):
+                os.unlink(name, dir_fd=fd)
                 self._live.index.place(stream, stream.path.removesuffix(ASIDE_SUFFIX))
 
-    async def _unlink(self, streams: Sequence[Stream]) -> int:
+    async def _unlink(self, streams: Sequence[Stream]) -> None:
         for stream in streams:
             self._live.refresh(stream)
         whole = [each for each in streams if not each.closed and each.archived == each.end]
@@ -123,45 +110,34 @@ class FinishedFiles:
                 self._live.close(stream, "")
         self._state.catalog.totals.removed_files += len(removed)
         self._state.save()
-        return len(removed)
 
     def _unlink_one(self, stream: Stream) -> bool:
         try:
-            fd = self._live.open(stream, os.O_RDWR)
+            with files.closing(self._live.open(stream, os.O_RDWR)) as fd:
+                if os.fstat(fd).st_size != stream.size:
+                    return False
+                with self._directory_of(stream) as (directory, name):
+                    os.unlink(name, dir_fd=directory)
+                # Ray's log monitor keeps a deleted file open, and with it the blocks.
+                with contextlib.suppress(OSError):
+                    os.ftruncate(fd, 0)
         except OSError:
             return False
-        try:
-            if os.fstat(fd).st_size != stream.size:
-                return False
-            with self._directory_of(stream) as (directory, name):
-                os.unlink(name, dir_fd=directory)
-            # Ray's log monitor keeps a deleted file open, and with it the blocks.
-            with contextlib.suppress(OSError):
-                os.ftruncate(fd, 0)
-        except OSError:
-            return False
-        finally:
-            os.close(fd)
         forget_direct_file(str(self._live.root / stream.path.removesuffix(ASIDE_SUFFIX)))
         return True
 
     @contextlib.contextmanager
     def _directory_of(self, stream: Stream) -> Iterator[tuple[int, str]]:
         parent, name = os.path.split(stream.path)
-        directory = files.open_directory_beneath(self._live.root, parent)
-        try:
+        with files.closing(files.open_directory_beneath(self._live.root, parent)) as directory:
             yield directory, name
-        finally:
-            os.close(directory)
 
     async def let_go(self, detached: Sequence[Stream], *, exiting: bool = False) -> None:
         """Only an open descriptor keeps these, so what a sink lacks goes into the archive."""
         done = [stream for stream in detached if exiting or self._is_abandoned(stream)]
         for stream in done:
             self._live.refresh(stream)
-        await self._copier.archive_to_the_end(
-            stream for stream in done if stream.delivered < stream.end
-        )
+        await self._copier.archive_to_the_end(each for each in done if each.delivered < each.end)
         for stream in done:
             self._live.refresh(stream)
             safe = max(stream.archived, stream.delivered) >= stream.end

@@ -7,7 +7,7 @@ from typing import Literal
 from logsidecar import ray
 from logsidecar.rotation.syscalls import Abilities
 from logsidecar.settings import Settings
-from logsidecar.streams.stream import Stream
+from logsidecar.streams import Stream
 from logsidecar.units import MIB, NS_PER_S
 
 Method = Literal["collapse", "punch", "truncate"]

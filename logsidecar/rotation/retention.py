@@ -6,11 +6,9 @@ from collections import defaultdict, deque
 
 from logsidecar.globs import without_backup_number
 from logsidecar.messages import Warnings
-from logsidecar.streams.archive import Archive
+from logsidecar.streams import Archive, Segment, StateDirectory
 from logsidecar.streams.files import allocated
 from logsidecar.streams.format import DAMAGED
-from logsidecar.streams.model import Segment
-from logsidecar.streams.state.directory import StateDirectory
 from logsidecar.units import NS_PER_S, format_size
 
 _DROPPED = "the disk budget was used up, and WHEN_FULL is drop-oldest"

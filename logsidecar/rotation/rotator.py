@@ -6,16 +6,9 @@ import time
 
 from logsidecar.concurrency import wait_until_set
 from logsidecar.messages import Warnings
-from logsidecar.rotation import policy
-from logsidecar.rotation.attempts import Attempts
-from logsidecar.rotation.budget import Budget
-from logsidecar.rotation.copier import Copier
-from logsidecar.rotation.cuts import Cutter
-from logsidecar.rotation.filesystems import Filesystems
-from logsidecar.rotation.finished import FinishedFiles
+from logsidecar.rotation import attempts, budget, copier, cuts, filesystems, finished, policy
 from logsidecar.rotation.retention import Retention
-from logsidecar.streams.store import Store
-from logsidecar.streams.stream import Stream
+from logsidecar.streams import Store, Stream
 from logsidecar.units import MIB, format_size
 
 _TICK_S = 1
@@ -32,14 +25,15 @@ class Rotator:
         settings, state, live, archive = store.settings, store.state, store.live, store.archive
         self._settings = settings
         self._totals = state.catalog.totals
-        self.filesystems = Filesystems(settings)
-        self._copier = Copier(settings, state, live, archive)
+        self.filesystems = filesystems.Filesystems(settings)
+        self._copier = copier.Copier(settings, state, live, archive)
         parts = settings, state, live, self._copier, self.filesystems
-        cutter = Cutter(*parts, lambda: self.attempts.stopping)
-        self.attempts: Attempts = Attempts(settings.dir, self._totals, cutter.cut)
-        self.finished = FinishedFiles(*parts)
-        self.budget = Budget(
-            settings, state, live.index, self.attempts, self.finished, Retention(state, archive)
+        cutter = cuts.Cutter(*parts, lambda: self.attempts.stopping)
+        self.attempts: attempts.Attempts = attempts.Attempts(settings.dir, self._totals, cutter.cut)
+        self.finished = finished.FinishedFiles(*parts)
+        retention = Retention(state, archive)
+        self.budget = budget.Budget(
+            settings, state, live.index, self.attempts, self.finished, retention
         )
         self.is_behind = False  # delivery gives way while this is set
         self._warnings = Warnings(__name__)
@@ -138,11 +132,8 @@ class Rotator:
         if now - self._overrun_noted_at < _PRESSED_TICK_S:
             return
         self._overrun_noted_at = now
-        overrun = sum(
-            max(stream.uncut_bytes - policy.limit(settings, stream), 0)
-            for stream in self._large - self.attempts.uncuttable
-            if policy.may_cut(settings, stream)
-        )
+        large = (s for s in self._large - self.attempts.uncuttable if policy.may_cut(settings, s))
+        overrun = sum(max(s.uncut_bytes - policy.limit(settings, s), 0) for s in large)
         behind = overrun > min(settings.rotate_bytes + _MIN_OVERRUN, self._max_overrun)
         self.is_behind = behind or self.budget.is_cutting
         if not behind:

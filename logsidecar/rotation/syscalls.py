@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from logsidecar.streams.files import LIBC, is_disk_full
+from logsidecar.streams.files import LIBC, closing, is_disk_full
 
 _PUNCH_HOLE = 0x01 | 0x02  # with KEEP_SIZE
 _COLLAPSE_RANGE = 0x08
@@ -111,10 +111,8 @@ def probe(directory: Path) -> Abilities:
         except OSError:
             return Abilities(can_collapse, can_punch, False, block)
         sees_writer = has_writer(reader)
-    try:
+    with closing(reader):
         lease = bool(sees_writer) and has_writer(reader) is False and not _is_shared(reader)
-    finally:
-        os.close(reader)
     return Abilities(can_collapse, can_punch, lease, block)
 
 

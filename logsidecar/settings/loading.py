@@ -6,19 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from logsidecar.settings import values
-from logsidecar.settings.model import (
-    PREFIX,
-    SETTINGS,
-    STATE_DIR_NAME,
-    Given,
-    Setting,
-    Settings,
-    SettingsError,
-    SinkSettings,
-    mask_url,
-)
-from logsidecar.settings.sink_options import SINK_OPTIONS
+from logsidecar.settings import model, values
+from logsidecar.settings.declaring import Setting
+from logsidecar.settings.model import PREFIX, Given, Settings, SettingsError, SinkSettings
+from logsidecar.settings.sink_options import SINK_OPTIONS, SinkOptions
 
 _SINK = re.compile(r"SINK(?:_(?P<name>[A-Z0-9]+(?:_[A-Z0-9]+)*))?(?:__(?P<option>\w+))?")
 # What Kubernetes injects for a Service whose name begins with "logsidecar".
@@ -33,19 +24,18 @@ def load_settings(
     flagged = {name: text for name, raw in (flags or {}).items() if (text := values.clean(raw))}
     texts = _variables(environ) | flagged
     reader = _Reader(texts, set(flagged))
-    parsed = {name.lower(): reader.value(name, setting) for name, setting in SETTINGS.items()}
+    parsed = {name.lower(): reader.value(name, setting) for name, setting in model.SETTINGS.items()}
     if default_dir and "DIR" not in texts:
         parsed["dir"] = values.path(default_dir)
     parsed["dir"] = reader.directory(parsed["dir"])
-    parsed["state_dir"] = _resolved(parsed["state_dir"] or parsed["dir"] / STATE_DIR_NAME)
+    parsed["state_dir"] = _resolved(parsed["state_dir"] or parsed["dir"] / model.STATE_DIR_NAME)
     parsed["labels"] = parsed["labels"] or {}
     if parsed["dir"].is_relative_to(parsed["state_dir"]):
         raise reader.error("STATE_DIR", "a directory of its own, which does not contain DIR")
     sinks = reader.sinks(lenient=parsed["when_sink_invalid"] == "outage")
     reader.warn_of_unknown_names()
-    return Settings(
-        **parsed, sinks=sinks, given=tuple(reader.given()), warnings=tuple(reader.warnings)
-    )
+    given, warnings = tuple(reader.given()), tuple(reader.warnings)
+    return Settings(**parsed, sinks=sinks, given=given, warnings=warnings)
 
 
 def _variables(environ: Mapping[str, str]) -> dict[str, str]:
@@ -55,9 +45,8 @@ def _variables(environ: Mapping[str, str]) -> dict[str, str]:
         if not name.startswith(PREFIX) or not text:
             continue
         if re.search(rf"[\r\n]\s*{PREFIX}\w+=", text):
-            raise SettingsError(
-                f"{name} holds further variables; expected an env file with LF or CRLF line ends"
-            )
+            accepted = "an env file with LF or CRLF line ends"
+            raise SettingsError(f"{name} holds further variables; expected {accepted}")
         name = name.removeprefix(PREFIX)
         injected = name.endswith("PORT") and _SERVICE_ADDRESS.match(text)
         if not injected and not _SERVICE_LINK.fullmatch(name):
@@ -116,14 +105,14 @@ class _Reader:
         problem = None
         for option in SINK_OPTIONS.values():
             try:
-                options[option.name] = self.value(f"{base}__{option.name}", option)
+                options[option.name.lower()] = self.value(f"{base}__{option.name}", option)
             except SettingsError as error:
                 if not lenient:
                     raise
-                options[option.name], problem = option.default_value(), str(error)
+                options[option.name.lower()], problem = option.default_value(), str(error)
         scheme, separator, rest = url.partition("://")
         url = scheme.lower() + separator + rest if separator else values.word(url)
-        return SinkSettings(name.lower() or "default", url, options, problem)
+        return SinkSettings(name.lower() or "default", url, SinkOptions(**options), problem)
 
     def warn_of_unknown_names(self) -> None:
         for name in sorted(self._texts.keys() - self._known.keys()):
@@ -139,14 +128,12 @@ class _Reader:
             self.warnings.append(f"{PREFIX}{name} is not a setting and has no effect{hint}")
 
     def given(self) -> list[Given]:
-        return [
-            Given(PREFIX + name, self._shown(name), "flag" if name in self._flagged else "variable")
-            for name in self._known
-            if name in self._texts
-        ]
+        origins = dict.fromkeys(self._texts, "variable") | dict.fromkeys(self._flagged, "flag")
+        names = filter(origins.__contains__, self._known)
+        return [Given(PREFIX + name, self._shown(name), origins[name]) for name in names]
 
     def _shown(self, name: str) -> str:
         setting, text = self._known.get(name), self._texts.get(name, "")
         if setting is None:
-            return mask_url(text)
+            return model.mask_url(text)
         return "***" if setting.secret else text

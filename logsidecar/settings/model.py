@@ -1,14 +1,14 @@
 """Every setting, once. The variables, the flags and the table in the docs come from here."""
 
 import re
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass
 from datetime import tzinfo
 from pathlib import Path
-from typing import Any
 
 from logsidecar.globs import Globs
 from logsidecar.settings import values
+from logsidecar.settings.declaring import declared, setting
+from logsidecar.settings.sink_options import SinkOptions
 
 PREFIX = "LOGSIDECAR_"
 STATE_DIR_NAME = ".logsidecar"
@@ -16,22 +16,6 @@ STATE_DIR_NAME = ".logsidecar"
 
 class SettingsError(Exception):
     """A setting that cannot work. The message is one line, and holds no secret."""
-
-
-@dataclass(frozen=True)
-class Setting:
-    name: str
-    parse: Callable[[str], Any]
-    default: str
-    help: str
-    secret: bool = False
-
-    @property
-    def flag(self) -> str:
-        return "--" + self.name.lower().replace("_", "-")
-
-    def default_value(self) -> Any:
-        return self.parse(self.default) if self.default else None
 
 
 @dataclass(frozen=True)
@@ -45,19 +29,24 @@ class Given:
 
 @dataclass(frozen=True)
 class SinkSettings:
-    """One sink. `options` has every option by its name in capitals, parsed, or None if unset.
-
-    `problem` says why the sink cannot be set up, where that is to count as an outage.
-    """
+    """`problem` says why the sink cannot be set up, where that is to count as an outage."""
 
     name: str
     url: str
-    options: Mapping[str, Any]
+    options: SinkOptions
     problem: str | None = None
 
     def variable(self, option: str = "") -> str:
         base = PREFIX + ("SINK" if self.name == "default" else f"SINK_{self.name.upper()}")
         return f"{base}__{option}" if option else base
+
+    def invalid_url(self, accepted: str) -> SettingsError:
+        return SettingsError(f"{self.variable()} is {self.shown_url!r}; expected {accepted}")
+
+    def describe_invalid(self, option: str, accepted: str) -> str:
+        """For an option that is not a secret."""
+        shown = str(getattr(self.options, option.lower()))
+        return f"{self.variable(option)} is {shown!r}; expected {accepted}"
 
     @property
     def shown_url(self) -> str:
@@ -70,101 +59,97 @@ def mask_url(url: str) -> str:
     return address + mark + re.sub(r"(^|&)([^=&]*=)?[^&]+", r"\1\2***", query)
 
 
-def _setting(parse: Callable[[str], Any], default: str, help: str) -> Any:
-    return field(metadata={"setting": (parse, default, help)})
-
-
 @dataclass(frozen=True)
 class Settings:
-    dir: Path = _setting(
+    dir: Path = setting(
         values.path,
         "/tmp/ray",
         "Directory to watch, recursively; it may appear later. In a Ray directory, only the "
         "sessions' logs/. With a command and no directory given: ./logs.",
     )
-    include: Globs = _setting(
+    include: Globs = setting(
         values.globs,
         "*.log,*.out,*.err",
         "Files to follow, with their numbered backups. Ray's export_events/ is followed only "
         "if a glob names it.",
     )
-    exclude: Globs | None = _setting(values.globs, "", "Files to leave out.")
-    state_dir: Path = _setting(values.path, "", "State and archive. Default: DIR/.logsidecar.")
-    rotate_bytes: int = _setting(
+    exclude: Globs | None = setting(values.globs, "", "Files to leave out.")
+    state_dir: Path = setting(values.path, "", "State and archive. Default: DIR/.logsidecar.")
+    rotate_bytes: int = setting(
         values.size, "100MiB", "Most that a live file should occupy; 0 never changes a source file."
     )
-    rotate_method: str = _setting(
+    rotate_method: str = setting(
         values.choice("auto", "collapse", "punch", "truncate"),
         "auto",
         "How to cut: auto, collapse, punch or truncate (which can lose lines).",
     )
-    compression: str = _setting(
+    compression: str = setting(
         values.choice("zstd", "gzip"), "zstd", "Format of the archive: zstd or gzip."
     )
-    disk_bytes: int = _setting(
+    disk_bytes: int = setting(
         values.size, "2GiB", "Budget for live files, archive and state together; 0 is no limit."
     )
-    when_full: str = _setting(
+    when_full: str = setting(
         values.choice("keep", "drop-oldest"),
         "keep",
         "When only undelivered data is left to free: keep it and warn, or drop-oldest.",
     )
-    max_age: float = _setting(
+    max_age: float = setting(
         values.duration, "0", "Delete archived data this old once every sink has it; 0 is never."
     )
-    max_files: int = _setting(
+    max_files: int = setting(
         values.count,
         "25000",
         "Above this many live files, archive and remove finished ones; 0 is no limit.",
     )
-    remove_finished: bool = _setting(
+    remove_finished: bool = setting(
         values.switch,
         "false",
         "Under pressure, also archive and remove finished logs that are not Ray's, exec's or "
         "redirect's.",
     )
-    finished_after: float = _setting(
+    finished_after: float = setting(
         values.duration, "10s", "A file is finished when it has no writer and is this long idle."
     )
-    parse: str | re.Pattern[str] = _setting(
+    parse: str | re.Pattern[str] = setting(
         values.parse_mode,
         "auto",
         "How to find time and level: auto, off, or a regular expression with named groups.",
     )
-    multiline: str | re.Pattern[str] = _setting(
+    multiline: str | re.Pattern[str] = setting(
         values.mode_or_regex,
         "auto",
         "How to group lines: auto, off, or a regular expression for a record's first line.",
     )
-    timezone: tzinfo | None = _setting(
+    timezone: tzinfo | None = setting(
         values.timezone, "", "Zone of time stamps that have none. Default: the process's."
     )
-    labels: dict[str, str] = _setting(values.labels, "", "key=value,... added to every record.")
-    once: bool = _setting(values.switch, "false", "Handle what is there, then exit.")
-    drain_timeout: float = _setting(
+    labels: dict[str, str] = setting(values.labels, "", "key=value,... added to every record.")
+    once: bool = setting(values.switch, "false", "Handle what is there, then exit.")
+    drain_timeout: float = setting(
         values.duration,
         "20s",
         "Longest time from SIGTERM to exit; with --once, longest time without progress.",
     )
-    linger: float = _setting(
+    linger: float = setting(
         values.duration,
         "0",
         "After SIGTERM, keep tailing until the writers are gone or this time has passed. "
         "DRAIN_TIMEOUT starts after it.",
     )
-    done_file: Path | None = _setting(values.path, "", "Drain and exit once this file exists.")
-    termination_log: Path | None = _setting(
+    done_file: Path | None = setting(values.path, "", "Drain and exit once this file exists.")
+    termination_log: Path | None = setting(
         values.path, "", "File that is told at exit what failed or was left undelivered."
     )
-    when_sink_invalid: str = _setting(
+    when_sink_invalid: str = setting(
         values.choice("exit", "outage"),
         "exit",
         "When a sink cannot be set up: exit, or report an outage while rotation goes on.",
     )
-    watch: bool = _setting(
+    watch: bool = setting(
         values.switch, "true", "Use file events to notice writes sooner; false only polls."
     )
-    listen: tuple[str, int] | None = _setting(
+    listen: tuple[str, int] | None = setting(
         values.address, "off", "host:port for /metrics and /healthz."
     )
     sinks: tuple[SinkSettings, ...] = ()
@@ -172,8 +157,4 @@ class Settings:
     warnings: tuple[str, ...] = ()
 
 
-SETTINGS = {
-    f.name.upper(): Setting(f.name.upper(), *f.metadata["setting"])
-    for f in fields(Settings)
-    if f.metadata
-}
+SETTINGS = declared(Settings)

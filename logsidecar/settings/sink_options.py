@@ -1,9 +1,12 @@
 """Every option of a sink, once: `SINK__<OPTION>` or `SINK_<NAME>__<OPTION>`."""
 
 import re
+from dataclasses import dataclass
+from pathlib import Path
 
+from logsidecar.globs import Globs
 from logsidecar.settings import values
-from logsidecar.settings.model import Setting
+from logsidecar.settings.declaring import declared, option
 from logsidecar.units import KIB, MIB
 
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)\s*[=:](.*)", re.ASCII)
@@ -40,74 +43,65 @@ def _timeout(text: str) -> float:
     return seconds
 
 
-_OPTIONS = (
-    Setting(
-        "START",
+@dataclass(frozen=True)
+class SinkOptions:
+    start: str | None = option(
         values.choice("oldest", "now"),
-        "",
         "Where a new sink begins: oldest, or now (the default for stdout following on a terminal).",
-    ),
-    Setting("INCLUDE", values.globs, "", "Send only these files."),
-    Setting("EXCLUDE", values.globs, "", "Do not send these files."),
-    Setting("LEVEL", values.level, "", "Send this level and above. No level counts as info."),
-    Setting("MATCH", values.regex, "", "Send only records that match this regular expression."),
-    Setting("DROP", values.regex, "", "Do not send records that match this regular expression."),
-    Setting(
-        "REPEATS",
-        values.duration,
-        "",
-        "Send a repeating line or cycle once, then its count this often.",
-    ),
-    Setting("RATE_LIMIT", values.count, "", "Most records a second from one file."),
-    Setting(
-        "REDACT", values.switch, "false", "Mask bearer tokens, cloud keys and passwords in URLs."
-    ),
-    Setting(
-        "REDACT_PATTERN",
-        values.regex,
-        "",
-        "Mask what matches this regular expression.",
-        secret=True,
-    ),
-    Setting(
-        "FORMAT",
+    )
+    include: Globs | None = option(values.globs, "Send only these files.")
+    exclude: Globs | None = option(values.globs, "Do not send these files.")
+    level: str | None = option(values.level, "Send this level and above. No level counts as info.")
+    match: re.Pattern[str] | None = option(
+        values.regex, "Send only records that match this regular expression."
+    )
+    drop: re.Pattern[str] | None = option(
+        values.regex, "Do not send records that match this regular expression."
+    )
+    repeats: float | None = option(
+        values.duration, "Send a repeating line or cycle once, then its count this often."
+    )
+    rate_limit: int | None = option(values.count, "Most records a second from one file.")
+    redact: bool | None = option(
+        values.switch, "Mask bearer tokens, cloud keys and passwords in URLs.", "false"
+    )
+    redact_pattern: re.Pattern[str] | None = option(
+        values.regex, "Mask what matches this regular expression.", secret=True
+    )
+    format: str | None = option(
         values.choice("text", "json", "protobuf"),
-        "",
         "text or json for stdout and files; protobuf or json for OTLP.",
-    ),
-    Setting("COMPRESS", values.choice("gzip", "none"), "", "gzip or none."),
-    Setting("BATCH_BYTES", _batch_bytes, "", "Most log text in one request or upload."),
-    Setting("BATCH_WAIT", values.duration, "", "How long to wait for a batch to fill."),
-    Setting("TIMEOUT", _timeout, "", "How long to wait for an answer. Default: 30s."),
-    Setting("HEADERS", parse_headers, "", "Extra HTTP headers, name=value,...", secret=True),
-    Setting("HEADERS_FILE", values.path, "", "File with extra HTTP headers, one a line."),
-    Setting("CONTENT_TYPE", _header_value, "", "Content-Type of requests."),
-    Setting("TOKEN", _header_value, "", "Bearer token.", secret=True),
-    Setting("TOKEN_FILE", values.path, "", "File with a bearer token."),
-    Setting("USERNAME", str, "", "User for basic authentication or SASL."),
-    Setting("PASSWORD", str, "", "Password for basic authentication or SASL.", secret=True),
-    Setting("PASSWORD_FILE", values.path, "", "File with that password."),
-    Setting("CA_FILE", values.path, "", "Certificates of a private CA."),
-    Setting(
-        "CERT_FILE", values.path, "", "Client certificate, with its key unless KEY_FILE is set."
-    ),
-    Setting("KEY_FILE", values.path, "", "Key of the client certificate."),
-    Setting("TLS_VERIFY", values.switch, "", "false accepts any server's certificate."),
-    Setting("TENANT", _header_value, "", "Loki: the tenant, sent as X-Scope-OrgID."),
-    Setting(
-        "RESTAMP_AFTER",
-        values.duration,
-        "",
-        "Loki: file older records under the present time; 0 is never. Default: 6d.",
-    ),
-    Setting("ENDPOINT", str, "", "Object storage: another server's URL.", secret=True),
-    Setting("TLS", values.switch, "", "Kafka: use TLS. A certificate option implies it."),
-    Setting(
-        "SASL",
+    )
+    compress: str | None = option(values.choice("gzip", "none"), "gzip or none.")
+    batch_bytes: int | None = option(_batch_bytes, "Most log text in one request or upload.")
+    batch_wait: float | None = option(values.duration, "How long to wait for a batch to fill.")
+    timeout: float | None = option(_timeout, "How long to wait for an answer. Default: 30s.")
+    headers: dict[str, str] | None = option(
+        parse_headers, "Extra HTTP headers, name=value,...", secret=True
+    )
+    headers_file: Path | None = option(values.path, "File with extra HTTP headers, one a line.")
+    content_type: str | None = option(_header_value, "Content-Type of requests.")
+    token: str | None = option(_header_value, "Bearer token.", secret=True)
+    token_file: Path | None = option(values.path, "File with a bearer token.")
+    username: str | None = option(str, "User for basic authentication or SASL.")
+    password: str | None = option(str, "Password for basic authentication or SASL.", secret=True)
+    password_file: Path | None = option(values.path, "File with that password.")
+    ca_file: Path | None = option(values.path, "Certificates of a private CA.")
+    cert_file: Path | None = option(
+        values.path, "Client certificate, with its key unless KEY_FILE is set."
+    )
+    key_file: Path | None = option(values.path, "Key of the client certificate.")
+    tls_verify: bool | None = option(values.switch, "false accepts any server's certificate.")
+    tenant: str | None = option(_header_value, "Loki: the tenant, sent as X-Scope-OrgID.")
+    restamp_after: float | None = option(
+        values.duration, "Loki: file older records under the present time; 0 is never. Default: 6d."
+    )
+    endpoint: str | None = option(str, "Object storage: another server's URL.", secret=True)
+    tls: bool | None = option(values.switch, "Kafka: use TLS. A certificate option implies it.")
+    sasl: str | None = option(
         values.choice("plain", "scram-sha-256", "scram-sha-512", "oauthbearer"),
-        "",
         "Kafka: plain, scram-sha-256, scram-sha-512 or oauthbearer.",
-    ),
-)
+    )
 
-SINK_OPTIONS = {option.name: option for option in _OPTIONS}
+
+SINK_OPTIONS = declared(SinkOptions)

@@ -1,9 +1,9 @@
 """Parsers for the values of settings. Each raises ValueError saying what it accepts."""
 
+import datetime
 import os
 import re
 from collections.abc import Callable
-from datetime import tzinfo
 from pathlib import Path
 
 from logsidecar.globs import Globs
@@ -149,8 +149,7 @@ def parse_mode(text: str) -> str | re.Pattern[str]:
     return parsed
 
 
-def timezone(text: str) -> tzinfo:
-    import datetime
+def timezone(text: str) -> datetime.tzinfo:
     import zoneinfo
 
     name = word(text)

@@ -1,23 +1,24 @@
 """The loops that work on one open state directory: tracking, rotation and each sink's delivery."""
 
 import asyncio
+import contextlib
 import logging
 import math
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable
 
 from logsidecar import ray
 from logsidecar.account import Report
-from logsidecar.delivery.enrolment import enrol_sinks
+from logsidecar.delivery.enrolment import enrol, tell_of_former_sinks
 from logsidecar.delivery.forwarder import Forwarder
-from logsidecar.delivery.sink import Sink
-from logsidecar.delivery.unready import UnreadySink
+from logsidecar.delivery.sink import Outage
 from logsidecar.report import make_report
 from logsidecar.rotation.rotator import Rotator
 from logsidecar.sidecar.progress import ShowProgress
+from logsidecar.sidecar.sinks import OpenedSink
+from logsidecar.streams import StateLost, Store
 from logsidecar.streams.state.lock import HEARTBEAT_S
-from logsidecar.streams.store import Store
 from logsidecar.streams.tailing.tracker import Tracker
 from logsidecar.units import format_size
 
@@ -29,47 +30,92 @@ _DRAIN_STEP_S = 0.1
 _LAST_CUTS_S = 0.75
 
 
+def _first_and_count(first: str, count: int) -> str:
+    return f"{first} and {count - 1} more" if count > 1 else first
+
+
 class Loops:
-    def __init__(self, store: Store, sinks: Mapping[str, Sink], *, all_is_new: bool) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
         self._settings = settings = store.settings
-        enrol_sinks(store, all_is_new=all_is_new)
-        self._tracker = Tracker(
-            store.catalog, store.live, store.discovery, settings.watch and not settings.once
-        )
+        use_events = settings.watch and not settings.once
+        self._tracker = Tracker(store.catalog, store.live, store.discovery, use_events)
         self.rotator = Rotator(store)
-        self._forwarders = [Forwarder(store, each, sinks[each.name]) for each in settings.sinks]
-        for name, sink in sinks.items():
-            if isinstance(sink, UnreadySink):
-                totals = store.catalog.sinks[name]
-                totals.failing, totals.last_error = True, sink.problem
-                totals.last_error_ns = time.time_ns()
-        self._announce()
-        store.catalog.meta["sinks"] = {sink.name: sink.shown_url for sink in settings.sinks}
-        store.state.save()
-        self._tracking = asyncio.create_task(self._tracker.run())
-        self._rotating = asyncio.create_task(self.rotator.run())
-        self._delivering = [asyncio.create_task(each.run()) for each in self._forwarders]
-        self._beating = asyncio.create_task(self._keep_alive())
-        self._tasks = [self._tracking, self._rotating, self._beating, *self._delivering]
+        self._group = asyncio.TaskGroup()
+        self._delivering: dict[Forwarder, asyncio.Task[None]] = {}
+
+    @contextlib.asynccontextmanager
+    async def running(self, sinks: list[OpenedSink], *, all_is_new: bool) -> AsyncIterator[None]:
+        """The first loop to fail ends the others and the body, and its error is raised."""
+        try:
+            async with self._group:
+                self._announce()
+                self._tracking = self._group.create_task(self._tracker.run())
+                self._rotating = self._group.create_task(self._rotate())
+                beating = self._group.create_task(self._keep_alive())
+                earlier = self._store.catalog.meta.get("sinks", {})
+                self._store.catalog.meta["sinks"] = {}
+                for each in sinks:
+                    self._start(each, earlier, all_is_new=all_is_new or self._store.rebuilt)
+                tell_of_former_sinks(self._store.catalog)
+                self._store.state.save()
+                yield
+                self.rotator.stop()
+                for task in (self._tracking, beating, *self._delivering.values()):
+                    task.cancel()
+        except ExceptionGroup as errors:
+            first, *others = errors.exceptions
+            for error in others:
+                if not isinstance(error, StateLost):
+                    log.error("this is a bug in logsidecar", exc_info=error)
+            raise first from None
+
+    def add_sink(self, opened: OpenedSink) -> None:
+        self._store.catalog.add_sink(opened.settings.name)
+        self._start(opened, {}, all_is_new=False)
+
+    async def remove_sink(self, name: str) -> None:
+        """Its place is kept, with any batch in flight, for when it is added again."""
+        forwarder = next(each for each in self._delivering if each.name == name)
+        task = self._delivering.pop(forwarder)
+        task.cancel()
+        await asyncio.wait([task])
+        self._store.catalog.remove_sink(name)
+        del self._store.catalog.meta["sinks"][name]
+        tell_of_former_sinks(self._store.catalog)
+
+    def _start(self, opened: OpenedSink, earlier: dict[str, str], *, all_is_new: bool) -> None:
+        (chosen, sink, problem), url = opened, opened.settings.shown_url
+        before = earlier.get(chosen.name, url)
+        moved = f", going on where {before} stopped" if before != url else ""
+        log.info("sink %s: %s%s", chosen.name, url, moved)
+        self._store.catalog.meta["sinks"][chosen.name] = url
+        enrol(self._store, chosen, all_is_new=all_is_new)
+        forwarder = Forwarder(self._store, chosen, sink, lambda: self.rotator.is_behind)
+        if problem:
+            forwarder.backoff.note(Outage(problem))
+        self._delivering[forwarder] = self._group.create_task(forwarder.run())
+
+    async def _rotate(self) -> None:
+        """A cut is finished, not cancelled, so that the next start has nothing to find out."""
+        rotating = asyncio.create_task(self.rotator.run())
+        try:
+            await asyncio.shield(rotating)
+        finally:
+            self.rotator.stop()
+            await rotating
 
     def _announce(self) -> None:
         settings, count = self._settings, len(self._store.catalog.live())
         budget = format_size(settings.disk_bytes) if settings.disk_bytes else "no"
         rotation = "not rotating, as ROTATE_BYTES is 0"
         if settings.rotate_bytes:
-            rotation = (
-                f"rotating at {format_size(settings.rotate_bytes)} by "
-                f"{self.rotator.filesystems.describe()}; {settings.compression} archive in "
-                f"{settings.state_dir}, {budget} budget"
-            )
+            limit, how = format_size(settings.rotate_bytes), self.rotator.filesystems.describe()
+            archive = f"{settings.compression} archive in {settings.state_dir}"
+            rotation = f"rotating at {limit} by {how}; {archive}, {budget} budget"
         files = f"{count} file{'' if count == 1 else 's'}"
         log.info("watching %s for %s: %s", settings.dir, settings.include, files)
         log.info("%s", rotation)
-        for sink in settings.sinks:
-            before = self._store.catalog.meta.get("sinks", {}).get(sink.name, sink.shown_url)
-            moved = f", going on where {before} stopped" if before != sink.shown_url else ""
-            log.info("sink %s: %s%s", sink.name, sink.shown_url, moved)
         if ray.locate(f"{settings.state_dir}/_"):
             log.warning("the archive is inside Ray's logs/; set LOGSIDECAR_STATE_DIR to outside it")
 
@@ -78,35 +124,25 @@ class Loops:
             await asyncio.sleep(HEARTBEAT_S)
             self._store.keep_alive()
 
-    async def run_until(self, done: asyncio.Future[None]) -> None:
-        """Raises what any loop raises."""
-        await asyncio.wait([done, *self._tasks], return_when=asyncio.FIRST_COMPLETED)
-        self._raise_failures()
-
-    def _raise_failures(self) -> None:
-        for task in self._tasks:
-            if task.done() and not task.cancelled():
-                task.result()
-
     async def drain(self, deadline: Callable[[], float], show: ShowProgress) -> None:
         """Delivers all that the files hold now, unless time runs out first."""
         self._tracking.cancel()
         self._tracker.look_at_everything()
         await self.rotator.end_of_step()  # a file is looked at only between the steps of its cut
         goals = {stream: stream.end for stream in self._store.catalog.streams.values()}
-        for forwarder in self._forwarders:
+        for forwarder in self._delivering:
             forwarder.drain(goals)
-        await self._wait_for(self._delivering, deadline, show)
+        await self._wait_for(list(self._delivering.values()), deadline, show)
         self.rotator.end()
         cuts_until = math.inf if self._settings.once else time.monotonic() + _LAST_CUTS_S
         await self._wait_for([self._rotating], lambda: min(deadline(), cuts_until), show)
         self.rotator.stop()
         await self._wait_for([self._rotating], deadline, show)
         # A last racy cut has yet to be told of.
-        drained = zip(self._forwarders, self._delivering, strict=True)
-        again = [asyncio.create_task(each.run()) for each, task in drained if task.done()]
-        self._tasks += again
-        await self._wait_for(again, deadline, show)
+        drained = [forwarder for forwarder, task in self._delivering.items() if task.done()]
+        again = {forwarder: self._group.create_task(forwarder.run()) for forwarder in drained}
+        self._delivering |= again
+        await self._wait_for(list(again.values()), deadline, show)
 
     async def _wait_for(
         self, tasks: list[asyncio.Task[None]], deadline: Callable[[], float], show: ShowProgress
@@ -115,8 +151,8 @@ class Loops:
         totals, progress, stalled_at = self._store.catalog.totals, None, math.inf
         while not all(task.done() for task in tasks):
             if self._settings.once:
-                show(self._lacking_bytes())
-                sent = [forwarder.progress for forwarder in self._forwarders]
+                show({each.name: sum(each.lag().values()) for each in self._delivering})
+                sent = [forwarder.activity for forwarder in self._delivering]
                 # Cuts of a file that keeps growing are no progress for a sink that is down.
                 moved = totals.archived_bytes if self._rotating in tasks else sent
                 if moved != progress:
@@ -124,41 +160,21 @@ class Loops:
             if (left_s := min(deadline(), stalled_at) - time.monotonic()) <= 0:
                 return
             await asyncio.wait(tasks, timeout=min(_DRAIN_STEP_S, left_s))
-            self._raise_failures()
-
-    def _lacking_bytes(self) -> dict[str, int]:
-        return {each.name: sum(each.lacking().values()) for each in self._forwarders}
-
-    async def stop(self) -> None:
-        """A cut is finished, not cancelled, so that the next start has nothing to find out."""
-        self.rotator.stop()
-        for task in self._tasks:
-            if task is not self._rotating:
-                task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
 
     def undelivered(self) -> list[str]:
         """One sentence for each sink that lacks something, and one for unreadable files."""
         lines = []
-        for forwarder in self._forwarders:
-            if lacking := forwarder.lacking():
-                totals = self._store.catalog.sinks[forwarder.name]
-                largest = max(lacking, key=lacking.__getitem__).file
-                others = f" and {len(lacking) - 1} more" if len(lacking) > 1 else ""
-                lines.append(
-                    f"sink {forwarder.name} still lacks {format_size(sum(lacking.values()))} "
-                    f"({sum(lacking.values())} bytes) of {largest}{others}"
-                    + (
-                        f"; its last error: {totals.last_error}"
-                        if totals.failing
-                        else "; time ran out"
-                    )
-                )
+        for forwarder in self._delivering:
+            if lag := forwarder.lag():
+                totals, size = self._store.catalog.sinks[forwarder.name], sum(lag.values())
+                names = _first_and_count(max(lag, key=lag.__getitem__).file, len(lag))
+                why = f"its last error: {totals.last_error}" if totals.failing else "time ran out"
+                amount = f"{format_size(size)} ({size} bytes)"
+                lines.append(f"sink {forwarder.name} still lacks {amount} of {names}; {why}")
         root = self._settings.dir
         unread = sorted(p for p in self._store.live.index.unreadable if not os.path.isdir(root / p))
         if unread:
-            others = f" and {len(unread) - 1} more" if len(unread) > 1 else ""
-            lines.append(f"{unread[0]}{others} could not be read")
+            lines.append(f"{_first_and_count(unread[0], len(unread))} could not be read")
         return lines
 
     def report(self) -> Report:

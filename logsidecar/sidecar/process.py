@@ -14,24 +14,20 @@ from typing import NoReturn
 
 from logsidecar.account import Report
 from logsidecar.command import FORWARDED_SIGNALS, Command
-from logsidecar.delivery.sink import Sink
-from logsidecar.delivery.sinks import create_sink
-from logsidecar.delivery.unready import UnreadySink
-from logsidecar.messages import log_to_stderr, one_line
-from logsidecar.settings import Settings, SettingsError, SinkSettings
+from logsidecar.concurrency import wait_until_set
+from logsidecar.exits import BAD_SETTINGS, FAILURE, SUCCESS, UNDELIVERED
+from logsidecar.messages import QueuedHandler, one_line
+from logsidecar.settings import Settings, SettingsError
 from logsidecar.sidecar.loops import Loops
 from logsidecar.sidecar.progress import progress_bar
 from logsidecar.sidecar.signals import Shutdown
-from logsidecar.streams.files import LIBC
-from logsidecar.streams.format import NewerFormat
-from logsidecar.streams.state.directory import StateLost
+from logsidecar.sidecar.sinks import OpenedSink, open_sink
+from logsidecar.streams import NewerFormat, StateLost, Store, files
 from logsidecar.streams.state.lock import AlreadyRunning
-from logsidecar.streams.store import Store
 from logsidecar.streams.tailing.selection import OwnOutput
 
 log = logging.getLogger(__name__)
 
-DELIVERED, FAILED, BAD_SETTINGS, UNDELIVERED = 0, 1, 2, 3
 _POLL_S = 0.2
 _CLOSE_SINKS_S = 0.25
 _LAST_WORDS_S = 0.1
@@ -50,7 +46,7 @@ def run(settings: Settings, argv: Sequence[str]) -> NoReturn:
     # A batch makes many lists and no cycles.
     gc.set_threshold(50_000)
     # glibc would give each thread a heap of its own, and keep a segment's buffers in every one.
-    if mallopt := getattr(LIBC, "mallopt", None):
+    if mallopt := getattr(files.LIBC, "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)
 
     async def main() -> NoReturn:
@@ -62,47 +58,39 @@ def run(settings: Settings, argv: Sequence[str]) -> NoReturn:
 class _Process:
     def __init__(self, settings: Settings, argv: Sequence[str]) -> None:
         self._settings = settings
-        self._messages = log_to_stderr()
+        self._messages = QueuedHandler().install()
         self._shutdown = Shutdown(settings.linger, settings.drain_timeout, self._out_of_time)
         self._command = Command(argv, settings.dir) if argv else None
         self._command_ended: asyncio.Task[int] | None = None
-        self._sinks: dict[str, Sink] = {}
+        self._sinks: list[OpenedSink] = []
         self._loops: Loops | None = None
 
     async def live(self) -> NoReturn:
         try:
             for warning in self._settings.warnings:
                 log.warning("%s", warning)
-            self._sinks = {each.name: self._create_sink(each) for each in self._settings.sinks}
+            opening = (open_sink(each, self._settings) for each in self._settings.sinks)
+            self._sinks = await asyncio.gather(*opening)
             await self._listen()
             undelivered = await self._follow()
-            status, last_words = UNDELIVERED if undelivered else DELIVERED, undelivered
+            status, last_words = UNDELIVERED if undelivered else SUCCESS, undelivered
         except SettingsError as error:
             status, last_words = BAD_SETTINGS, [str(error)]
         except (AlreadyRunning, NewerFormat, OSError, sqlite3.Error) as error:
-            status, last_words = FAILED, [str(error)]
+            status, last_words = FAILURE, [str(error)]
         except Exception as error:
             log.exception("this is a bug in logsidecar; nothing that was written is lost")
-            status, last_words = FAILED, [repr(error)]
+            status, last_words = FAILURE, [repr(error)]
         for line in last_words:
             log.log(logging.WARNING if status == UNDELIVERED else logging.ERROR, "%s", line)
-        if self._command and status == FAILED:
+        if self._command and status == FAILURE:
             log.warning("the command runs regardless; its output is in %s", self._settings.dir)
             self._start_command()
         if self._command_ended:
             await self._command_ended
-        if closing := [asyncio.create_task(sink.close()) for sink in self._sinks.values()]:
+        if closing := [asyncio.create_task(each.sink.close()) for each in self._sinks]:
             await asyncio.wait(closing, timeout=_CLOSE_SINKS_S)
         self._exit(status, last_words)
-
-    def _create_sink(self, sink: SinkSettings) -> Sink:
-        try:
-            return create_sink(sink, self._settings)
-        except SettingsError as error:
-            if self._settings.when_sink_invalid == "exit":
-                raise
-            log.error("sink %s cannot be set up, which counts as an outage: %s", sink.name, error)
-            return UnreadySink(sink, self._settings, str(error))
 
     async def _listen(self) -> None:
         if not (address := self._settings.listen):
@@ -127,10 +115,8 @@ class _Process:
         if self._command:
             settings.dir.mkdir(parents=True, exist_ok=True)
         elif settings.once and not settings.dir.exists():
-            raise SettingsError(
-                f"LOGSIDECAR_DIR is '{settings.dir}', which does not exist; with --once, "
-                "expected a directory"
-            )
+            problem = f"LOGSIDECAR_DIR is '{settings.dir}', which does not exist"
+            raise SettingsError(f"{problem}; with --once, expected a directory")
         time_to_drain = asyncio.create_task(self._wait_for_the_end())
         all_is_new = False
         while True:
@@ -152,42 +138,35 @@ class _Process:
         return self._settings.dir.exists()
 
     def _open_store(self, waiting_since_ns: int) -> Store:
-        paths = [
-            os.path.realpath(sink.output_path) for sink in self._sinks.values() if sink.output_path
-        ]
+        own_output = OwnOutput(lambda: filter(None, (s.sink.output_path for s in self._sinks)))
         state_dir = self._settings.state_dir
         try:
-            return Store(self._settings, OwnOutput(lambda: paths), waiting_since_ns)
+            return Store(self._settings, own_output, waiting_since_ns)
         except NewerFormat as error:
-            raise NewerFormat(
-                f"{state_dir} was written by a newer logsidecar ({error}); upgrade, or set "
-                "another LOGSIDECAR_STATE_DIR"
-            ) from None
+            problem = f"{state_dir} was written by a newer logsidecar ({error})"
+            raise NewerFormat(f"{problem}; upgrade, or set another LOGSIDECAR_STATE_DIR") from None
         except (OSError, sqlite3.Error) as error:
-            raise OSError(
-                f"cannot start as uid {os.geteuid()}: {error}. DIR must be readable, and "
-                f"LOGSIDECAR_STATE_DIR ({state_dir}) writable"
-            ) from None
+            fix = f"DIR must be readable, and LOGSIDECAR_STATE_DIR ({state_dir}) writable"
+            raise OSError(f"cannot start as uid {os.geteuid()}: {error}. {fix}") from None
 
     async def _work(
         self, store: Store, time_to_drain: asyncio.Task[None], *, all_is_new: bool
     ) -> list[str]:
         sound = False
         try:
-            self._loops = loops = Loops(store, self._sinks, all_is_new=all_is_new)
-            gc.freeze()
+            self._loops = loops = Loops(store)
             try:
-                self._start_command()
-                if self._command or not self._settings.once:
-                    await loops.run_until(time_to_drain)
-                with progress_bar(self._settings, self._messages) as show:
-                    await loops.drain(lambda: self._shutdown.drain_until, show)
+                async with loops.running(self._sinks, all_is_new=all_is_new):
+                    gc.freeze()
+                    self._start_command()
+                    if self._command or not self._settings.once:
+                        await asyncio.shield(time_to_drain)
+                    with progress_bar(self._settings, self._messages) as show:
+                        await loops.drain(lambda: self._shutdown.drain_until, show)
             except StateLost:
                 for line in loops.undelivered():
                     log.warning("%s, which may be gone with the state", line)
                 raise
-            finally:
-                await loops.stop()
             with contextlib.suppress(StateLost):
                 store.keep_alive()  # the last chance for state that a full disk kept in memory
                 sound = True
@@ -216,9 +195,7 @@ class _Process:
             if done_file and os.path.exists(done_file) and not self._command:
                 log.info("%s exists, so the work is done", done_file)
                 shutdown.ask()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_POLL_S if done_file else None):
-                    await shutdown.asked.wait()
+            await wait_until_set(shutdown.asked, _POLL_S if done_file else None)
         if self._command_ended:
             await self._command_ended
         while time.monotonic() < shutdown.linger_until:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from logsidecar.messages import StderrHandler
 from logsidecar.settings import Settings
 
-# Is told how many bytes each sink still lacks.
+# Is told each sink's lag in bytes.
 ShowProgress = Callable[[dict[str, int]], None]
 
 
@@ -27,8 +27,8 @@ def progress_bar(settings: Settings, messages: StderrHandler) -> Iterator[ShowPr
     totals: dict[str, int] = {}
     tasks = {sink.name: bar.add_task(f"sink {sink.name}") for sink in settings.sinks}
 
-    def show(lacking: dict[str, int]) -> None:
-        for name, size in lacking.items():
+    def show(lags: dict[str, int]) -> None:
+        for name, size in lags.items():
             total = totals.setdefault(name, size)
             bar.update(tasks[name], total=total, completed=total - size)
 

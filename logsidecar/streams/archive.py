@@ -3,7 +3,6 @@
 import contextlib
 import logging
 import os
-import time
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
@@ -74,7 +73,7 @@ class Archive:
         return disk_bytes
 
     def index(
-        self, name: str, disk_bytes: int, headers: Sequence[PieceHeader], created_ns: int = 0
+        self, name: str, disk_bytes: int, headers: Sequence[PieceHeader], created_ns: int
     ) -> None:
         """Enters a published segment of streams that the catalog has."""
         pieces, at = [], 0
@@ -83,7 +82,7 @@ class Archive:
             if stream and _is_new_to(stream, header):
                 pieces.append(Piece(stream.id, header.start, header.end, name, at))
             at += header.size
-        segment = Segment(name, disk_bytes, 0, created_ns or time.time_ns())
+        segment = Segment(name, disk_bytes, 0, created_ns)
         self._catalog.add_segment(segment, pieces)
 
     def delete(self, segment: Segment, reason: str) -> None:
@@ -114,13 +113,10 @@ class Archive:
             (self.state_dir / DAMAGED).mkdir(exist_ok=True)
             os.replace(self.state_dir / name, self.state_dir / aside)
             name = aside
-        log.warning(
-            "a segment is damaged (%s); it is set aside as %s", error, self.state_dir / name
-        )
+        log.warning(f"a segment is damaged ({error}); it is set aside as {self.state_dir / name}")
         return name
 
 
 def _is_new_to(stream: Stream, header: PieceHeader) -> bool:
-    if header.start >= stream.archived:
-        return True
-    return not any(each.start < header.end and header.start < each.end for each in stream.pieces)
+    overlaps = (each.start < header.end and header.start < each.end for each in stream.pieces)
+    return header.start >= stream.archived or not any(overlaps)

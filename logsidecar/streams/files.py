@@ -8,6 +8,7 @@ import os
 import stat
 import struct
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 
 from logsidecar.streams.model import FileId
@@ -22,13 +23,18 @@ _STATX_MNT_ID_UNIQUE = 0x4000
 _STATX_MNT_ID_AT = 144
 
 
+@contextlib.contextmanager
+def closing(fd: int) -> Iterator[int]:
+    try:
+        yield fd
+    finally:
+        os.close(fd)
+
+
 def open_beneath(root: Path, path: str, flags: int = os.O_RDONLY) -> int:
     """Opens a regular file under `root` without following any symlink on the way."""
-    directory = open_directory_beneath(root, os.path.dirname(path))
-    try:
+    with closing(open_directory_beneath(root, os.path.dirname(path))) as directory:
         fd = os.open(os.path.basename(path), flags | _SAFE, dir_fd=directory)
-    finally:
-        os.close(directory)
     if not stat.S_ISREG(os.fstat(fd).st_mode):
         os.close(fd)
         raise FileNotFoundError(errno.ENOENT, "not a regular file", path)
@@ -38,11 +44,8 @@ def open_beneath(root: Path, path: str, flags: int = os.O_RDONLY) -> int:
 def open_directory_beneath(root: Path, path: str) -> int:
     directory = os.open(root, os.O_RDONLY | os.O_DIRECTORY)
     for name in filter(None, path.split("/")):
-        try:
-            inner = os.open(name, os.O_RDONLY | os.O_DIRECTORY | _SAFE, dir_fd=directory)
-        finally:
-            os.close(directory)
-        directory = inner
+        with closing(directory):
+            directory = os.open(name, os.O_RDONLY | os.O_DIRECTORY | _SAFE, dir_fd=directory)
     return directory
 
 
@@ -85,11 +88,8 @@ def identify(fd: int) -> FileId:
 
 def identify_directory(path: Path) -> tuple[FileId, str | None]:
     """And its mount."""
-    fd = os.open(path, os.O_RDONLY)
-    try:
+    with closing(os.open(path, os.O_RDONLY)) as fd:
         return identify(fd), identify_mount(fd)
-    finally:
-        os.close(fd)
 
 
 def _birth_ns(fd: int) -> int:
@@ -135,19 +135,14 @@ def sync_all(fd: int) -> None:
 
 
 def sync_file(path: Path) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
+    with closing(os.open(path, os.O_RDONLY)) as fd:
         sync(fd)
-    finally:
-        os.close(fd)
 
 
 def sync_directory(path: Path) -> None:
-    fd = os.open(path, os.O_RDONLY)
-    try:
-        sync_all(fd)
-    except OSError as error:
-        if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network filesystems
-            raise
-    finally:
-        os.close(fd)
+    with closing(os.open(path, os.O_RDONLY)) as fd:
+        try:
+            sync_all(fd)
+        except OSError as error:
+            if error.errno not in (errno.EINVAL, errno.ENOTSUP):  # some network filesystems
+                raise

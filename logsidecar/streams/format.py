@@ -85,7 +85,7 @@ class InFlight(TypedDict):
     created_ns: int
     position: Any
     steps: list[Any]  # [stream, "read" | "missing" | "racy", start, end, detail]
-    records: int
+    records: NotRequired[int]
     through: NotRequired[int]  # how many of its first records the back end has
 
 
@@ -117,30 +117,15 @@ def write_totals(totals: Totals | SinkTotals, document: Document) -> None:
 
 # Each key, with the value that it has when it is left out.
 _STREAM_KEYS: Document = {
-    "file": "",
-    "path": None,  # the same as "file"
-    "identity": (0, 0),
-    "end": 0,
-    "archived": 0,
-    "freed": 0,
-    "layout": (0, 0, 0),
-    "fingerprint": (0, 0, 0),
-    "seam": (0, 0, 0),
-    "last_mark": (0, 0),
-    "mtime_ns": 0,
-    "ctime_ns": 0,
-    "head": "",
+    **dict.fromkeys(("file", "head", "loss"), ""),
+    **dict.fromkeys(("path", "intent"), None),  # the path is then the same as "file"
+    **dict.fromkeys(("end", "archived", "freed", "last_shift", "cut_serial", "racy_cuts"), 0),
+    **dict.fromkeys(("mtime_ns", "ctime_ns"), 0),
+    **dict.fromkeys(("identity", "last_mark"), (0, 0)),
+    **dict.fromkeys(("layout", "fingerprint", "seam"), (0, 0, 0)),
+    **dict.fromkeys(("text", "appends"), True),
+    **dict.fromkeys(("direct", "written", "closed"), False),
     "markers": {},
-    "text": True,
-    "direct": False,
-    "written": False,
-    "appends": True,
-    "last_shift": 0,
-    "intent": None,
-    "cut_serial": 0,
-    "racy_cuts": 0,
-    "closed": False,
-    "loss": "",
 }
 _WHEN_CLOSED = ("file", "end", "archived", "mtime_ns", "head", "racy_cuts", "closed", "loss")
 _TUPLES: dict[str, Callable[[Any], Any]] = {

@@ -13,6 +13,8 @@ from logsidecar.streams.stream import Stream
 
 log = logging.getLogger(__name__)
 
+_Unreadable = Callable[[str, Exception], None]
+
 
 def recover_archive(catalog: Catalog, archive: Archive, *, knows_cuts: bool) -> int:
     """Returns how many segments the state lacked."""
@@ -38,11 +40,7 @@ def recover_archive(catalog: Catalog, archive: Archive, *, knows_cuts: bool) -> 
 
 
 def index_segments(
-    catalog: Catalog,
-    archive: Archive,
-    unreadable: Callable[[str, Exception], None],
-    *,
-    knows_cuts: bool = False,
+    catalog: Catalog, archive: Archive, unreadable: _Unreadable, *, knows_cuts: bool = False
 ) -> int:
     """Enters the segments that the catalog lacks, and returns how many. It changes no file.
 
@@ -62,20 +60,19 @@ def index_segments(
     by_age = sorted((found[0].created_ns, name) for name in names if (found := read(name)))
     for _, name in by_age:
         if found := read(name):
-            _enter(catalog, archive, name, *found, knows_cuts=knows_cuts)
+            _enter(catalog, archive, name, *found, knows_cuts)
     return len(by_age)
 
 
 def _enter(
-    catalog: Catalog, archive: Archive, name: str, header: Header, size: int, *, knows_cuts: bool
+    catalog: Catalog, archive: Archive, name: str, header: Header, size: int, knows_cuts: bool
 ) -> None:
     catalog.meta.setdefault("root", header.root)
     newer = []
     for piece in header.pieces:
         if piece.stream not in catalog.streams and not catalog.has_retired(piece.stream):
-            catalog.add(
-                Stream(piece.stream, piece.file, piece.file, head=piece.head, ledger=catalog)
-            )
+            file, head = piece.file, piece.head
+            catalog.add(Stream(piece.stream, file, file, head=head, ledger=catalog))
         stream = catalog.streams.get(piece.stream)
         if stream and piece.live and piece.start >= stream.archived and not stream.closed:
             newer.append((stream, stream_from_piece(piece, piece.live)))

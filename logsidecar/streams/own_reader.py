@@ -2,29 +2,26 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from logsidecar.names import StreamName
-from logsidecar.streams import files
-from logsidecar.streams.archive import Archive
+from logsidecar.streams import archive, files, reader
 from logsidecar.streams.model import Chunk, Missing, Piece, Stale, Unavailable
-from logsidecar.streams.reader import Reader
 from logsidecar.streams.segments import DamagedSegment, Segments
 from logsidecar.streams.state.catalog import Catalog
 from logsidecar.streams.stream import Stream
 from logsidecar.streams.tailing.live import LiveFiles
 
 
+@dataclass
 class OwnReaders:
-    def __init__(self, catalog: Catalog, live: LiveFiles, archive: Archive) -> None:
-        self._catalog = catalog
-        self._live = live
-        self._archive = archive
-        self._root = str(live.root)
+    _catalog: Catalog
+    _live: LiveFiles
+    _archive: archive.Archive
 
-    def of(self, stream: Stream) -> Reader:
+    def of(self, stream: Stream) -> reader.Reader:
         """It holds until the stream next changes, and raises Unavailable or Stale."""
-        name = StreamName(stream.id, stream.file, self._root)
-        return _OwnReader(name, stream, self._live, self._archive.segments)
+        return _OwnReader(stream, self._live, self._archive.segments)
 
     def repair(self, stream: Stream, stale: Stale) -> None:
         """Makes the stream say what the disk holds, and books what is lost. Raises Unavailable."""
@@ -37,11 +34,9 @@ class OwnReaders:
             raise _unavailable(stream.path, error) from error
 
 
-class _OwnReader(Reader):
-    def __init__(
-        self, name: StreamName, stream: Stream, live: LiveFiles, segments: Segments
-    ) -> None:
-        super().__init__(name, segments)
+class _OwnReader(reader.Reader):
+    def __init__(self, stream: Stream, live: LiveFiles, segments: Segments) -> None:
+        super().__init__(StreamName(stream.id, stream.file, str(live.root)), segments)
         self.end, self.finished, self.head = stream.end, stream.closed, bytes.fromhex(stream.head)
         self.written_ns = stream.last_mark[1] or stream.mtime_ns
         # Nobody looks at a file while it is being cut, so its silence says nothing.
@@ -66,7 +61,7 @@ class _OwnReader(Reader):
         except OSError as error:
             raise _unavailable(stream.path, error) from error
 
-    def _unreadable(self, piece: Piece, offset: int, size: int, error: Exception) -> Missing:
+    def _unreadable(self, piece: Piece, error: Exception) -> Missing:
         if isinstance(error, FileNotFoundError | DamagedSegment):
             raise Stale(piece, error)
         raise Unavailable(f"cannot read {piece.segment}: {files.reason(error)}") from error

@@ -137,11 +137,10 @@ class Reader(ABC):
         try:
             return self._segments.read(piece, offset, size)
         except (OSError, DamagedSegment) as error:
-            return self._unreadable(piece, offset, size, error)
+            return self._unreadable(piece, error) or self._read_archived(offset, size, why_missing)
 
-    def _unreadable(
-        self, piece: Piece, offset: int, size: int, error: Exception
-    ) -> Chunk | Missing:
+    def _unreadable(self, piece: Piece, error: Exception) -> Missing | None:
+        """None if the pieces have changed since, so that it is worth another try."""
         if isinstance(error, DamagedFrame):
             return Missing(error.range_in(piece).stop, f"{piece.segment} is damaged: {error}")
         return Missing(piece.end, f"cannot read {piece.segment}: {files.reason(error)}")

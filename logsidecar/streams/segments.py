@@ -16,7 +16,8 @@ from typing import IO, Any
 
 from isal import isal_zlib
 
-from logsidecar.streams.format import Header, PieceHeader, header_document, header_from_document
+from logsidecar.streams import format
+from logsidecar.streams.format import Document, Header, PieceHeader
 from logsidecar.streams.model import Chunk, Piece, marks_within
 from logsidecar.units import KIB, MIB
 
@@ -73,17 +74,13 @@ class SegmentBuilder:
         self._rest = data[whole:]
 
     def finish(
-        self,
-        pieces: list[PieceHeader],
-        root: str,
-        created_ns: int,
-        about: dict[str, Any] | None = None,
+        self, pieces: list[PieceHeader], root: str, created_ns: int, about: Document | None = None
     ) -> list[bytes]:
         """The segment, in parts to be written one after another."""
         if self._rest:
             self._add_frame(self._rest)
         sizes = [len(frame) for frame in self._frames]
-        document = header_document(Header(root, created_ns, pieces, sizes, about or {}))
+        document = format.header_document(Header(root, created_ns, pieces, sizes, about or {}))
         packed = zlib.compress(document.encode())
         if self._compression == "zstd":
             header = _ZSTD_SKIPPABLE + struct.pack("<I", len(packed)) + packed
@@ -103,7 +100,8 @@ def read_header(file: IO[bytes]) -> Header:
     file.seek(0)
     try:
         compression, packed = _read_packed_header(file)
-        return header_from_document(json.loads(zlib.decompress(packed)), compression, file.tell())
+        document = json.loads(zlib.decompress(packed))
+        return format.header_from_document(document, compression, file.tell())
     except (ValueError, KeyError, TypeError, struct.error, zlib.error) as error:
         raise DamagedSegment(f"unreadable header ({error})") from None
 

@@ -5,11 +5,9 @@ import logging
 import os
 
 from logsidecar.settings import Settings
-from logsidecar.streams import files
-from logsidecar.streams.archive import Archive
+from logsidecar.streams import archive, files, own_reader
 from logsidecar.streams.format import DAMAGED
 from logsidecar.streams.indexing import recover_archive
-from logsidecar.streams.own_reader import OwnReaders
 from logsidecar.streams.state.directory import StateDirectory
 from logsidecar.streams.state.lock import lock_directory
 from logsidecar.streams.tailing.discovery import Discovery
@@ -30,11 +28,11 @@ class Store:
                 held.callback(os.close, lock_directory(settings.dir))
             self.state = StateDirectory(settings, held)
             self.catalog = catalog = self.state.catalog
-            self.archive = Archive(settings.state_dir, catalog)
+            self.archive = archive.Archive(settings.state_dir, catalog)
             self.rebuilt = False  # the state was lost, so nobody knows what the sinks have
             self.live = self._recover()
             held.callback(self.live.descriptors.release_all)
-            self.readers = OwnReaders(catalog, self.live, self.archive)
+            self.readers = own_reader.OwnReaders(catalog, self.live, self.archive)
             if waiting_since_ns:
                 catalog.meta.setdefault("first_run_ns", waiting_since_ns)
             self.discovery = Discovery(catalog, self.live, Selection(settings), own_output)

@@ -14,18 +14,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from logsidecar.account import SinkTotals, Totals
+from logsidecar.streams import model
 from logsidecar.streams.files import allocated
-from logsidecar.streams.model import (
-    NOTHING,
-    Cursor,
-    FileId,
-    Fingerprint,
-    Intent,
-    Layout,
-    Mark,
-    Piece,
-    has_all,
-)
+from logsidecar.streams.model import Cursor, FileId, Fingerprint, Intent, Layout, Mark, Piece
 
 _UNREAD = Cursor()
 
@@ -68,7 +59,9 @@ class Stream:
     mtime_ns: int = 0
     ctime_ns: int = 0  # which nobody can set back
     head: str = ""  # the first bytes, in hex
-    markers: Mapping[str, str] = field(default_factory=lambda: NOTHING)  # in force at `archived`
+    markers: Mapping[str, str] = field(
+        default_factory=lambda: model.NOTHING
+    )  # in force at `archived`
     text: bool = True
     direct: bool = False  # made by exec or redirect
     written: bool = False  # since the sidecar first ran here
@@ -120,7 +113,7 @@ class Stream:
 
     def is_through(self, sink: str, end: int) -> bool:
         offset, _, told_cuts, waiting = self.cursor(sink)
-        return has_all(offset, told_cuts, waiting, end, self.racy_cuts)
+        return model.has_all(offset, told_cuts, waiting, end, self.racy_cuts)
 
     def _require(self, holds: bool, otherwise: str) -> None:
         if not holds:
@@ -145,7 +138,7 @@ class Stream:
     # What happens to its file
 
     def opened(self, identity: FileId, device: int) -> None:
-        """The identity is another one only on a volume that was copied."""
+        """Once set, the identity changes only on a volume that was copied."""
         self.identity, self.device = identity, device
 
     def move(self, path: str) -> None:
@@ -177,12 +170,11 @@ class Stream:
         self.layout, self.appends, self.last_shift = layout.from_offset(self.archived), False, 0
         self._changed()
 
-    def note_head(self, head: bytes, *, is_text: bool) -> None:
-        self.head, self.text = head[:4].hex(), is_text
-        self._changed()
-
-    def note_seam(self, seam: Fingerprint) -> None:
+    def note_seam(self, seam: Fingerprint, head: bytes, *, is_text: bool) -> None:
+        """With nothing archived yet, it is of the stream's first bytes."""
         self.seam = seam
+        if not self.archived:
+            self.head, self.text = head[:4].hex(), is_text
         self._changed()
 
     def note_status(self, status: os.stat_result) -> None:
@@ -226,9 +218,8 @@ class Stream:
         totals, size = self.ledger.totals, piece.end - piece.start
         totals.written_bytes += max(piece.end - self.end, 0)
         totals.archived_bytes += size
-        totals.expired_bytes += (
-            piece.start - self.archived if piece.start >= self.archived else -size
-        )
+        skipped = piece.start - self.archived
+        totals.expired_bytes += skipped if skipped >= 0 else -size
         self.archived, self.end = max(self.archived, piece.end), max(self.end, piece.end)
         bisect.insort(self.pieces, piece)
         self._changed()

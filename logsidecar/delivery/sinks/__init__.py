@@ -1,11 +1,10 @@
-"""The back ends, by URL scheme. Each is one module with a `create(sink, settings)`."""
+"""The back ends, by URL scheme. Each is imported only when it is used."""
 
-import importlib
 import logging
-from typing import NamedTuple
+import pkgutil
+from typing import Any, NamedTuple, NoReturn
 
-from logsidecar.delivery.sink import Sink
-from logsidecar.delivery.sinks.common.options import invalid_url
+from logsidecar.delivery.sink import Batch, Outage, Sink
 from logsidecar.settings import Settings, SettingsError, SinkSettings
 from logsidecar.settings.sink_options import SINK_OPTIONS
 
@@ -13,7 +12,7 @@ logger = logging.getLogger(__name__)
 
 
 class BackEnd(NamedTuple):
-    module: str
+    factory: str  # MODULE:NAME, called with the sink's settings and the sidecar's
     schemes: str
     options: str  # besides those that every sink takes
     extra: str = ""
@@ -26,20 +25,17 @@ _CLIENT = (
     "CA_FILE CERT_FILE KEY_FILE TLS_VERIFY"
 )
 _HTTP = f"{_CLIENT} HEADERS HEADERS_FILE CONTENT_TYPE"
+_SEARCH_SCHEMES = "opensearch+http opensearch+https elasticsearch+http elasticsearch+https"
 
 BACK_ENDS = (
-    BackEnd("stdout", "stdout", f"{_FILTERS} FORMAT"),
-    BackEnd("file", "file", f"{_FILTERS} FORMAT"),
-    BackEnd("http", "http https", f"{_HTTP} FORMAT"),
-    BackEnd("loki", "loki+http loki+https", f"{_HTTP} TENANT RESTAMP_AFTER"),
-    BackEnd("otlp", "otlp otlp+http otlp+https", f"{_HTTP} FORMAT", extra="otlp"),
-    BackEnd(
-        "opensearch",
-        "opensearch+http opensearch+https elasticsearch+http elasticsearch+https",
-        _HTTP,
-    ),
-    BackEnd("kafka", "kafka", f"{_CLIENT} TLS SASL", extra="kafka"),
-    BackEnd("objects", "s3 gs az", "TIMEOUT ENDPOINT CA_FILE TLS_VERIFY", extra="objects"),
+    BackEnd("stdout:create", "stdout", f"{_FILTERS} FORMAT"),
+    BackEnd("file:create", "file", f"{_FILTERS} FORMAT"),
+    BackEnd("http:WebhookSink", "http https", f"{_HTTP} FORMAT"),
+    BackEnd("loki:LokiSink", "loki+http loki+https", f"{_HTTP} TENANT RESTAMP_AFTER"),
+    BackEnd("otlp:OtlpSink", "otlp otlp+http otlp+https", f"{_HTTP} FORMAT", extra="otlp"),
+    BackEnd("opensearch:OpenSearchSink", _SEARCH_SCHEMES, _HTTP),
+    BackEnd("kafka:KafkaSink", "kafka", f"{_CLIENT} TLS SASL", extra="kafka"),
+    BackEnd("objects:ObjectSink", "s3 gs az", "TIMEOUT ENDPOINT CA_FILE TLS_VERIFY", "objects"),
 )
 _ACCEPTED = (
     "stdout, file:///path, http(s)://host, loki+http(s)://host, otlp+http(s)://host, "
@@ -49,37 +45,45 @@ _ACCEPTED = (
 
 
 def create_sink(sink: SinkSettings, settings: Settings) -> Sink:
-    """Raises SettingsError for settings that cannot work. Does no network I/O."""
+    """Raises SettingsError for settings that cannot work. `Sink.open` reads its files."""
     if sink.problem:
         raise SettingsError(sink.problem)
     scheme = sink.url.partition("://")[0]
     back_end = next((each for each in BACK_ENDS if scheme in each.schemes.split()), None)
     if back_end is None:
-        raise invalid_url(sink, _ACCEPTED)
+        raise sink.invalid_url(_ACCEPTED)
     try:
-        module = importlib.import_module(f"{__name__}.{back_end.module}")
-        created: Sink = module.create(sink, settings)
+        created: Sink = pkgutil.resolve_name(f"{__name__}.{back_end.factory}")(sink, settings)
     except ImportError as error:
         if not back_end.extra:
             raise
         subject = f"{sink.variable()} is {sink.shown_url!r}, which"
         raise missing_extra(subject, back_end.extra, error) from None
-    if sink.options["BATCH_BYTES"] is not None:
-        created.batch_bytes = sink.options["BATCH_BYTES"]
-    if sink.options["BATCH_WAIT"] is not None:
-        created.batch_wait_s = sink.options["BATCH_WAIT"]
-    _warn_of_ignored_options(sink, scheme, f"{_EVERY_SINK} {back_end.options}".split())
+    chosen = {"batch_bytes": sink.options.batch_bytes, "batch_wait_s": sink.options.batch_wait}
+    given: dict[str, Any] = {name: value for name, value in chosen.items() if value is not None}
+    created.limits = created.limits._replace(**given)
+    used = f"{_EVERY_SINK} {back_end.options}".split()
+    for name, option in SINK_OPTIONS.items():
+        if name not in used and getattr(sink.options, name.lower()) != option.default_value():
+            logger.warning("%s has no effect on a sink of type %s", sink.variable(name), scheme)
     return created
 
 
+class InvalidSink(Sink):
+    """Stands in for one that cannot be created, where the user would rather have an outage."""
+
+    def __init__(self, problem: str) -> None:
+        self._problem = problem
+
+    def encode(self, batch: Batch) -> NoReturn:
+        raise Outage(self._problem)
+
+    async def open(self, *_: object, **__: object) -> NoReturn:
+        raise Outage(self._problem)
+
+    send = check = open
+
+
 def missing_extra(subject: str, extra: str, error: ImportError) -> SettingsError:
-    return SettingsError(
-        f"{subject} needs the '{extra}' extra ({error}); "
-        f"in a checkout of logsidecar, run: pip install '.[{extra}]'"
-    )
-
-
-def _warn_of_ignored_options(sink: SinkSettings, scheme: str, used: list[str]) -> None:
-    for name, option in SINK_OPTIONS.items():
-        if name not in used and sink.options[name] != option.default_value():
-            logger.warning("%s has no effect on a sink of type %s", sink.variable(name), scheme)
+    fix = f"in a checkout of logsidecar, run: pip install '.[{extra}]'"
+    return SettingsError(f"{subject} needs the '{extra}' extra ({error}); {fix}")

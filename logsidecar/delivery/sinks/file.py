@@ -9,21 +9,19 @@ from collections import defaultdict
 from pathlib import Path
 from urllib.parse import unquote
 
+import aiofiles.os
 import orjson
 
-from logsidecar.delivery.sink import Batch, Outage, Receipt, Sink
-from logsidecar.delivery.sinks.common.options import (
-    Encoder,
-    chosen_format,
-    invalid_url,
-    line_encoder,
-)
-from logsidecar.delivery.sinks.common.pipes import ResumingWriter, WriterThread
-from logsidecar.delivery.sinks.stdout import DescriptorSink
+from logsidecar.delivery.sink import Batch, Outage, Receipt, Request, Sink
+from logsidecar.delivery.sinks.common import options
+from logsidecar.delivery.sinks.stdout import DescriptorSink, LineSink
+from logsidecar.output import append_whole
 from logsidecar.settings import Settings, SinkSettings, values
+from logsidecar.streams import files
 from logsidecar.units import MIB
 
 _MAX_SEARCHED = 16 * MIB  # several batches
+_NOT_A_DIRECTORY = "the path of a file, not of a directory"
 _OWN_DESCRIPTORS = {
     f"{directory}/{name}": number
     for number, word in ((1, "stdout"), (2, "stderr"))
@@ -31,83 +29,81 @@ _OWN_DESCRIPTORS = {
 }
 
 
-class FileSink(Sink):
+class FileSink(LineSink):
     """Opens the file for each batch, and so follows whoever rotates or deletes it."""
 
-    def __init__(self, path: Path, encode: Encoder) -> None:
-        self.output_path = self._path = path
-        self._encode = encode
-        self._thread = WriterThread()
+    def __init__(self, sink: SinkSettings, path: Path, encode: options.Encoder) -> None:
+        super().__init__(encode)
+        self._sink = sink
+        self._path, self.output_path = path, str(path)
         self._named_inode: int | None = None  # of the file whose directory entry is durable
         self._pipe: int | None = None  # stays open: closing it would end its reader
-        self._pipe_writer = ResumingWriter(encode)
 
-    def position(self) -> list[int] | None:
+    async def open(self) -> None:
+        self._path = Path(await self._thread.run(os.path.realpath, str(self._path)))
+        self.output_path = str(self._path)
+        if await aiofiles.os.path.isdir(self._path, executor=self._thread):
+            raise Outage(str(self._sink.invalid_url(_NOT_A_DIRECTORY)))
+
+    async def position(self) -> list[int] | None:
         try:
-            if not self._path.exists():
-                os.close(self._open())
-            status = self._path.stat()
+            try:
+                status = await aiofiles.os.stat(self._path, executor=self._thread)
+            except FileNotFoundError:
+                await self._thread.run(lambda: os.close(self._open()))
+                status = await aiofiles.os.stat(self._path, executor=self._thread)
         except OSError:
             return None  # `send` will say why
         return [status.st_ino, status.st_size] if stat.S_ISREG(status.st_mode) else None
 
-    async def send(self, batch: Batch) -> Receipt:
+    async def send(self, request: Request) -> Receipt:
         try:
-            await self._thread.run(lambda: self._write(batch))
+            await self._thread.run(self._write, request)
         except OSError as error:
             reason = "nothing reads it" if error.errno == errno.ENXIO else error.strerror
             raise Outage(f"cannot write {self._path}: {reason}") from error
-        self._pipe_writer.forget()
         return Receipt()
 
-    async def check(self) -> None:
-        nearest = next(path for path in (self._path, *self._path.parents) if os.path.exists(path))
-        if nearest.is_dir() == (nearest == self._path):
-            kind = "a directory" if nearest.is_dir() else "not a directory"
+    async def check(self, *, strictly: bool = False) -> None:
+        nearest = await self._thread.run(files.nearest, self._path)
+        is_directory = await aiofiles.os.path.isdir(nearest, executor=self._thread)
+        if is_directory == (nearest == self._path):
+            kind = "a directory" if is_directory else "not a directory"
             raise Outage(f"cannot write {self._path}: {nearest} is {kind}")
-        if not os.access(nearest, os.W_OK):
+        if not await self._thread.run(os.access, nearest, os.W_OK):
             raise Outage(f"cannot write {self._path}: uid {os.getuid()} may not write {nearest}")
 
     async def close(self) -> None:
-        self._thread.close(last_job=self._close_pipe)
+        self._thread.submit(self._close_pipe)
 
     def _open(self) -> int:
         self._path.parent.mkdir(parents=True, exist_ok=True)
         return os.open(self._path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
 
-    def _write(self, batch: Batch) -> None:
+    def _write(self, request: Request) -> None:
         if self._path.is_fifo() or self._path.is_char_device():
-            self._write_to_pipe(batch)
+            self._write_to_own_pipe(request)
             return
-        data = self._encode(batch.records)
-        descriptor = self._open()
-        try:
-            if lacking := _undo_earlier_attempt(descriptor, batch, data):
-                _append(descriptor, lacking)
+        with files.closing(self._open()) as descriptor:
+            if unwritten := _undo_earlier_attempt(descriptor, request.batch, request.body):
+                size = os.fstat(descriptor).st_size
+                is_torn = size and os.pread(descriptor, 1, size - 1) != b"\n"
+                append_whole(descriptor, b"\n" + unwritten if is_torn else unwritten)
             os.fsync(descriptor)
-            self._sync_name(os.fstat(descriptor).st_ino)
-        finally:
-            os.close(descriptor)
+            # A power cut must not take a new file away, with records already acknowledged.
+            if (inode := os.fstat(descriptor).st_ino) != self._named_inode:
+                with contextlib.suppress(OSError):
+                    files.sync_directory(self._path.parent)
+                self._named_inode = inode
 
-    def _sync_name(self, inode: int) -> None:
-        # Otherwise a power cut could take a new file away, with records already acknowledged.
-        if inode != self._named_inode:
-            with contextlib.suppress(OSError):  # not every filesystem can
-                directory = os.open(self._path.parent, os.O_RDONLY)
-                try:
-                    os.fsync(directory)
-                finally:
-                    os.close(directory)
-            self._named_inode = inode
-
-    def _write_to_pipe(self, batch: Batch) -> None:
+    def _write_to_own_pipe(self, request: Request) -> None:
         if self._pipe is None:
             self._pipe = os.open(self._path, os.O_WRONLY | os.O_NONBLOCK | os.O_NOCTTY)
         try:
-            self._pipe_writer.write(self._pipe, batch)
-        except OSError:
+            self._write_to_pipe(self._pipe, request)
+        except OSError:  # its reader has gone, with whatever it was given
             self._close_pipe()
-            self._pipe_writer.forget()
+            request.written, self._is_in_a_line = 0, False
             raise
 
     def _close_pipe(self) -> None:
@@ -123,17 +119,17 @@ def _undo_earlier_attempt(descriptor: int, batch: Batch, data: bytes) -> bytes:
     if inode != status.st_ino or status.st_size <= length:
         return data
     # Inodes are reused and files are shared, so the bytes decide whether they are this batch's.
-    most = 2 * len(data) + 4096
-    tail = os.pread(descriptor, most, length)
-    if len(tail) < most and (_is_part_of(tail, data) or _has_only_records_of(tail, batch)):
+    max_bytes = 2 * len(data) + 4096
+    tail = os.pread(descriptor, max_bytes, length)
+    if len(tail) < max_bytes and (_is_part_of(tail, data) or _has_only_records_of(tail, batch)):
         os.ftruncate(descriptor, length)
         return data
     if tail.startswith(data):  # with others' lines after it
         return b""
-    return _lacking_from(os.pread(descriptor, _MAX_SEARCHED, length), data)
+    return _absent_from(os.pread(descriptor, _MAX_SEARCHED, length), data)
 
 
-def _lacking_from(tail: bytes, data: bytes) -> bytes:
+def _absent_from(tail: bytes, data: bytes) -> bytes:
     """The attempt may hold records that their source has since lost, so it has to stay."""
     written = defaultdict(list)
     for key, message in filter(None, map(_identify, tail.split(b"\n"))):
@@ -157,10 +153,8 @@ def _identify(line: bytes) -> tuple[tuple[str, int], str] | None:
 
 def _is_part_of(tail: bytes, data: bytes) -> bool:
     """A power cut can leave NULs where blocks were not yet written."""
-    return any(
-        all(whole.startswith(run[0], run.start()) for run in re.finditer(rb"[^\0]+", tail))
-        for whole in (data, b"\n" + data)
-    )
+    runs = list(re.finditer(rb"[^\0]+", tail))
+    return any(all(d.startswith(run[0], run.start()) for run in runs) for d in (data, b"\n" + data))
 
 
 def _has_only_records_of(tail: bytes, batch: Batch) -> bool:
@@ -173,29 +167,14 @@ def _has_only_records_of(tail: bytes, batch: Batch) -> bool:
         return False
 
 
-def _append(descriptor: int, data: bytes) -> None:
-    length = os.fstat(descriptor).st_size
-    if length and os.pread(descriptor, 1, length - 1) != b"\n":
-        data = b"\n" + data
-    written = 0
-    try:
-        while written < len(data):
-            written += os.write(descriptor, memoryview(data)[written:])
-    except OSError:
-        # A full disk must not leave half a line for readers, however long it stays full.
-        if written and os.fstat(descriptor).st_size == length + written:
-            os.ftruncate(descriptor, length)
-        raise
-
-
 def create(sink: SinkSettings, settings: Settings) -> Sink:
     text = unquote(re.sub(r"^file://(localhost(?=/))?", "", sink.url), errors="surrogateescape")
     if not text.startswith(("/", "./", "../", "~/")) or "\0" in text:
-        raise invalid_url(sink, "file:///absolute/path, with three slashes, or file://./path")
+        raise sink.invalid_url("file:///absolute/path, with three slashes, or file://./path")
     path = values.path(text)
-    if text.endswith("/") or os.path.isdir(path):
-        raise invalid_url(sink, "the path of a file, not of a directory")
-    encode = line_encoder(chosen_format(sink, "json", "text"))
+    if text.endswith("/"):
+        raise sink.invalid_url(_NOT_A_DIRECTORY)
+    encode = options.line_encoder(options.chosen_format(sink, "json", "text"))
     if str(path) in _OWN_DESCRIPTORS:
         return DescriptorSink(_OWN_DESCRIPTORS[str(path)], encode)
-    return FileSink(Path(os.path.realpath(path)), encode)
+    return FileSink(sink, path, encode)

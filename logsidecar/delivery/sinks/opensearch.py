@@ -4,16 +4,14 @@ import io
 import re
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, NamedTuple
-from urllib.parse import SplitResult, unquote
+from typing import Any
+from urllib.parse import unquote
 
 import orjson
 
-from logsidecar.delivery.sink import Batch, Outage, Receipt, Sink, TooLarge
-from logsidecar.delivery.sinks.common.http_client import MAX_ANSWER_BYTES, HttpClient, http_url
-from logsidecar.delivery.sinks.common.options import REMOTE_BATCH_BYTES, invalid_url
-from logsidecar.records.encoding import dumps, ndjson, record_ids
-from logsidecar.records.model import Records
+from logsidecar.delivery.sink import Batch, Outage, Receipt, Request, TooLarge
+from logsidecar.delivery.sinks.common.http import MAX_ANSWER_BYTES, HttpSink, http_url
+from logsidecar.records import Records, dumps, ndjson, record_ids
 from logsidecar.settings import Settings, SinkSettings
 
 _INDEX = re.compile(r'<[^<>]+>|[^A-Z\\/*?"<>|\s,#:_+-][^A-Z\\/*?"<>|\s,#:]*')
@@ -36,52 +34,49 @@ _NEW_INDEX = {
 }
 
 
-class _Verdict(NamedTuple):
-    status: int
-    reason: str
+class OpenSearchSink(HttpSink):
+    _objection = b"_exception"
 
-
-class OpenSearchSink(Sink):
-    batch_bytes = REMOTE_BATCH_BYTES
-
-    def __init__(self, sink: SinkSettings, index_url: SplitResult) -> None:
-        self._index_url = index_url._replace(query="")
-        query = "&".join(filter(None, (index_url.query, _VERDICTS_ONLY)))
-        self._client = HttpClient(sink, index_url, "application/x-ndjson")
-        self._bulk_url = index_url._replace(path=f"{index_url.path}/_bulk", query=query)
+    def __init__(self, sink: SinkSettings, settings: Settings) -> None:
+        product = sink.url.partition("+")[0]
+        accepted = f"{product}+http(s)://host[:port]/index, with a lower-case name for the index"
+        url = http_url(sink, accepted)
+        path = url.path.rstrip("/").removesuffix("/_bulk")
+        if not _INDEX.fullmatch(unquote(path.rpartition("/")[2])):
+            raise sink.invalid_url(accepted)
+        query = "&".join(filter(None, (url.query, _VERDICTS_ONLY)))
+        bulk_url = url._replace(path=f"{path}/_bulk", query=query)
+        super().__init__(sink, bulk_url, "application/x-ndjson")
+        self._index_url = url._replace(path=path, query="")
         self._index_prepared = False
 
-    async def send(self, batch: Batch) -> Receipt:
+    def _body(self, batch: Batch) -> Iterable[bytes]:
+        return map(_documents, filter(None, batch.records)) if batch.records else [b"\n"]
+
+    async def send(self, request: Request) -> Receipt:
+        batch = request.batch
         if not self._index_prepared:
             await self._prepare_index()
-        conflicts = await self._bulk(map(_documents, filter(None, batch.records)), len(batch))
-        if not conflicts:
+        if not (indexes := list(await self._bulk(request.body, len(batch)))):
             return Receipt()
-        indexes = list(conflicts)
         bare = (_bare_document(batch.slice(index, index + 1).records[0]) for index in indexes)
-        refused = await self._bulk(bare, len(indexes))
+        refused = await self._bulk(self.pack(bare)[0], len(indexes))
         return Receipt({indexes[position]: reason for position, reason in refused.items()})
-
-    async def check(self) -> None:
-        await self._client.probe(b"\n", self._bulk_url, objection=b"_exception")
-
-    async def close(self) -> None:
-        await self._client.close()
 
     async def _prepare_index(self) -> None:
         """It is fine to fail: a data stream, or a user who may only write, needs no index made."""
-        answer = await self._client.request("HEAD", self._index_url, None, {})
+        answer = await self.request("HEAD", self._index_url, None, {})
         if answer.status == 404:
             body, as_json = io.BytesIO(dumps(_NEW_INDEX)), {"Content-Type": "application/json"}
-            answer = await self._client.request("PUT", self._index_url, body, as_json)
+            answer = await self.request("PUT", self._index_url, body, as_json)
         self._index_prepared = answer.status not in (401, 429, 502, 503, 504)
 
-    async def _bulk(self, documents: Iterable[bytes], count: int) -> dict[int, str]:
+    async def _bulk(self, documents: bytes, count: int) -> dict[int, str]:
         """Returns why, by position, for the documents that do not fit the mapping."""
-        answer = await self._client.post(documents, self._bulk_url)
+        answer = await self.post(documents)
         if answer.status in (400, 422):  # the request is always well formed, whatever it holds
-            raise Outage(self._client.describe(answer))
-        self._client.raise_for_status(answer)
+            raise Outage(self.describe(answer))
+        self.raise_for_status(answer)
         if re.match(rb'\{\s*(?:"took":\s*\d+,\s*)?"errors":\s*false', answer.body):
             return {}
         if len(answer.body) >= MAX_ANSWER_BYTES:
@@ -89,16 +84,14 @@ class OpenSearchSink(Sink):
         try:
             failed = _failed_items(orjson.loads(answer.body), count)
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise Outage(f"not an answer to _bulk: {self._client.describe(answer)}") from None
+            raise Outage(f"not an answer to _bulk: {self.describe(answer)}") from None
         for status, reason in failed.values():
             if status != 400 or not _ABOUT_THE_DOCUMENT.match(reason):
-                raise Outage(f"status {status} for a record: {self._client.scrub(reason)}")
-        return {
-            position: self._client.scrub(verdict.reason) for position, verdict in failed.items()
-        }
+                raise Outage(f"status {status} for a record: {self.scrub(reason)}")
+        return {position: self.scrub(reason) for position, (_, reason) in failed.items()}
 
 
-def _failed_items(answer: dict[str, Any], count: int) -> dict[int, _Verdict]:
+def _failed_items(answer: dict[str, Any], count: int) -> dict[int, tuple[int, str]]:
     if answer["errors"] is False:
         return {}
     failed = {}
@@ -107,7 +100,7 @@ def _failed_items(answer: dict[str, Any], count: int) -> dict[int, _Verdict]:
         if outcome["status"] >= 300 and outcome["status"] != _ALREADY_THERE:
             error = outcome.get("error", {})
             reason = f"{error.get('type')}: {error.get('reason')}"
-            failed[position] = _Verdict(outcome["status"], reason)
+            failed[position] = outcome["status"], reason
     return failed
 
 
@@ -132,13 +125,3 @@ def _bare_document(record: Records) -> bytes:
     document = {"@timestamp": row["time"], "message": row.pop("message")}
     action = {"create": {"_id": record_ids(record)[0]}}
     return b"%b\n%b\n" % (dumps(action), dumps(document | {"logsidecar": dumps(row).decode()}))
-
-
-def create(sink: SinkSettings, settings: Settings) -> Sink:
-    product = sink.url.partition("+")[0]
-    accepted = f"{product}+http(s)://host[:port]/index, with a lower-case name for the index"
-    url = http_url(sink, accepted)
-    path = url.path.rstrip("/").removesuffix("/_bulk")
-    if not _INDEX.fullmatch(unquote(path.rpartition("/")[2])):
-        raise invalid_url(sink, accepted)
-    return OpenSearchSink(sink, url._replace(path=path))

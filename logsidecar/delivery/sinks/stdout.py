@@ -1,57 +1,70 @@
-"""The sidecar's standard output."""
+"""The sidecar's standard output, and what a file shares with it."""
 
 import os
 import sys
-from pathlib import Path
 
-from logsidecar.delivery.sink import Batch, LastingOutage, Outage, Receipt, Sink
-from logsidecar.delivery.sinks.common.options import (
-    Encoder,
-    chosen_format,
-    invalid_url,
-    line_encoder,
-)
-from logsidecar.delivery.sinks.common.pipes import ResumingWriter, WriterThread
+from logsidecar.concurrency import Threads
+from logsidecar.delivery.sink import Batch, LastingOutage, Outage, Receipt, Request, Sink
+from logsidecar.delivery.sinks.common import options
+from logsidecar.output import wants_colour, write_all
 from logsidecar.settings import Settings, SinkSettings
 
 STDOUT = 1
+_PIPE_BYTES = 65536  # a longer write would block without showing its progress
 
 
-class DescriptorSink(Sink):
+class LineSink(Sink):
+    """Writes one record a line, on this host."""
+
+    def __init__(self, encode: options.Encoder) -> None:
+        self._encode = encode
+        self._thread = Threads(1, "sink")
+        self._is_in_a_line = False
+
+    def encode(self, batch: Batch) -> Request:
+        data = self._encode(batch.records)
+        return Request(batch, data, len(data))
+
+    def _write_to_pipe(self, fd: int, request: Request) -> None:
+        """Nothing can be taken back from a pipe, so a retry goes on where it stopped."""
+
+        def wrote(size: int) -> None:
+            request.written += size
+            self._is_in_a_line = request.body[request.written - 1] != ord("\n")
+
+        if self._is_in_a_line and not request.written:
+            write_all(fd, b"\n")
+        write_all(fd, request.body[request.written :], wrote, _PIPE_BYTES)
+
+
+class DescriptorSink(LineSink):
     """The descriptor is shared with other processes, so it is never made non-blocking."""
 
-    def __init__(self, descriptor: int, encode: Encoder) -> None:
+    def __init__(self, descriptor: int, encode: options.Encoder) -> None:
+        super().__init__(encode)
         self._descriptor = descriptor
-        self._writer = ResumingWriter(encode)
-        self._thread = WriterThread()
-        if os.path.isfile(target := os.path.realpath(f"/dev/fd/{descriptor}")):
-            self.output_path = Path(target)
 
-    @property
-    def bytes_taken(self) -> int:
-        return self._writer.written
+    async def open(self) -> None:
+        self.output_path = await self._thread.run(os.path.realpath, f"/dev/fd/{self._descriptor}")
 
-    async def send(self, batch: Batch) -> Receipt:
+    async def send(self, request: Request) -> Receipt:
         await self.check()
         try:
-            await self._thread.run(lambda: self._writer.write(self._descriptor, batch))
+            await self._thread.run(self._write_to_pipe, self._descriptor, request)
         except OSError as error:
             kind = LastingOutage if isinstance(error, BrokenPipeError) else Outage
             raise kind(f"cannot write the output: {error.strerror}") from error
-        self._writer.forget()
         return Receipt()
 
-    async def check(self) -> None:
+    async def check(self, *, strictly: bool = False) -> None:
         # Closed at start, its number now belongs to some other file of this process.
         if self._descriptor == STDOUT and sys.__stdout__ is None:
             raise LastingOutage("stdout is closed")
 
-    async def close(self) -> None:
-        self._thread.close()
-
 
 def create(sink: SinkSettings, settings: Settings) -> Sink:
     if sink.url not in ("stdout", "stdout://"):
-        raise invalid_url(sink, "stdout, with nothing after it")
-    colour = os.isatty(STDOUT) and not os.getenv("NO_COLOR") and os.getenv("TERM") != "dumb"
-    return DescriptorSink(STDOUT, line_encoder(chosen_format(sink, "text", "json"), colour=colour))
+        raise sink.invalid_url("stdout, with nothing after it")
+    chosen = options.chosen_format(sink, "text", "json")
+    encode = options.line_encoder(chosen, colour=wants_colour(STDOUT))
+    return DescriptorSink(STDOUT, encode)

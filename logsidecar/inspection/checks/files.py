@@ -1,5 +1,6 @@
 """Which of the files that are there would be cut or removed, and whether they can be."""
 
+import contextlib
 import dataclasses
 import os
 from collections import defaultdict
@@ -12,10 +13,8 @@ from logsidecar.inspection.places.volume_reader import VolumeReader
 from logsidecar.rotation import policy, syscalls
 from logsidecar.rotation.diagnosis import diagnose, refuse_hard_link
 from logsidecar.rotation.syscalls import Abilities
-from logsidecar.settings import Settings
-from logsidecar.settings.model import PREFIX
-from logsidecar.streams import files
-from logsidecar.streams.stream import Stream
+from logsidecar.settings import PREFIX, Settings
+from logsidecar.streams import Stream, files
 from logsidecar.streams.tailing import content
 from logsidecar.units import format_size
 
@@ -26,15 +25,12 @@ def check_files(settings: Settings, abilities: Abilities) -> Iterator[Finding]:
     """Files with the same prospects are told of together."""
     if not os.path.isdir(settings.dir):
         return
-    volume = Volume(settings)
     groups: dict[Finding, list[VolumeReader]] = defaultdict(list)
-    try:
+    with contextlib.closing(Volume(settings)) as volume:
         for reader in volume.readers():
             if not reader.saved.closed and os.path.lexists(settings.dir / reader.path):
                 for finding in _prospects(settings, abilities, reader):
                     groups[finding].append(reader)
-    finally:
-        volume.close()
     if volume.unreadable:
         paths = [path or "." for path in sorted(volume.unreadable)]
         yield _about(paths, _unreadable())
@@ -62,7 +58,7 @@ def _prospects(settings: Settings, abilities: Abilities, reader: VolumeReader) -
         fd = files.open_beneath(settings.dir, reader.path)
     except OSError as error:
         return [] if files.is_absent(error) else [_unreadable()]
-    try:
+    with files.closing(fd):
         stream = _as_the_sidecar_sees(settings, reader, fd)
         if not policy.may_cut(settings, dataclasses.replace(stream, written=True)):
             why = ", not being text" if settings.rotate_bytes else ""
@@ -70,17 +66,11 @@ def _prospects(settings: Settings, abilities: Abilities, reader: VolumeReader) -
         if obstacle := _obstacle(settings, reader.path, fd):
             return [obstacle]
         return [_cut(settings, abilities, stream), *_removal(settings, abilities, stream, fd)]
-    finally:
-        os.close(fd)
 
 
 def _as_the_sidecar_sees(settings: Settings, reader: VolumeReader, fd: int) -> Stream:
-    stream = dataclasses.replace(
-        reader.saved,
-        end=max(reader.end, reader.saved.end),
-        mtime_ns=reader.written_ns,
-        path=reader.path,
-    )
+    end, mtime_ns = max(reader.end, reader.saved.end), reader.written_ns
+    stream = dataclasses.replace(reader.saved, end=end, mtime_ns=mtime_ns, path=reader.path)
     if reader.seen:
         return stream
     start = content.leading_hole(fd, os.fstat(fd).st_size)

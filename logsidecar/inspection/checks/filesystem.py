@@ -9,8 +9,7 @@ from pathlib import Path
 from logsidecar.inspection.checks import Finding
 from logsidecar.rotation.filesystems import probe
 from logsidecar.rotation.syscalls import Abilities
-from logsidecar.settings import Settings
-from logsidecar.settings.model import PREFIX
+from logsidecar.settings import PREFIX, Settings
 from logsidecar.streams.files import nearest
 from logsidecar.streams.state.lock import running_owner
 from logsidecar.units import format_size
@@ -32,11 +31,9 @@ def check_filesystem(settings: Settings, tried: Abilities | OSError) -> Iterator
     if not settings.rotate_bytes:
         yield Finding("note", "ROTATE_BYTES is 0, so no file is cut and nothing bounds them")
     elif isinstance(tried, OSError):
-        yield Finding(
-            "warning",
-            f"cannot try the cuts on a scratch file in {settings.dir}: {tried.strerror}",
-            f"let uid {os.geteuid()} write there; until then files are cut by punch",
-        )
+        text = f"cannot try the cuts on a scratch file in {settings.dir}: {tried.strerror}"
+        fix = f"let uid {os.geteuid()} write there; until then files are cut by punch"
+        yield Finding("warning", text, fix)
     else:
         yield from _cuts(settings, tried)
         yield _lease(tried)
@@ -60,27 +57,19 @@ def _state_directory(settings: Settings) -> Iterator[Finding]:
         with tempfile.TemporaryFile(dir=nearest(path), buffering=0) as scratch:
             scratch.write(b"\n")
     except OSError as error:
-        yield Finding(
-            "failure",
-            f"cannot write in {path} as uid {os.geteuid()}: {error.strerror}",
-            f"make it writable, or set {PREFIX}STATE_DIR to a directory that is",
-        )
+        text = f"cannot write in {path} as uid {os.geteuid()}: {error.strerror}"
+        fix = f"make it writable, or set {PREFIX}STATE_DIR to a directory that is"
+        yield Finding("failure", text, fix)
         return
     if locked := [each for each in path.glob("*") if not os.access(each, os.W_OK)]:
-        yield Finding(
-            "failure",
-            f"uid {os.geteuid()} may not write {locked[0]}",
-            f"run as its owner, or: chown -R {os.geteuid()} {path}",
-        )
+        text = f"uid {os.geteuid()} may not write {locked[0]}"
+        yield Finding("failure", text, f"run as its owner, or: chown -R {os.geteuid()} {path}")
         return
     owner = running_owner(path)
     yield Finding("ok", f"{path} can be written" + (f"; in use by {owner}" if owner else ""))
     if (size := shutil.disk_usage(nearest(path)).total) < settings.disk_bytes:
-        yield Finding(
-            "warning",
-            f"the budget is {format_size(settings.disk_bytes)}, on a disk of {format_size(size)}",
-            f"set {PREFIX}DISK_BYTES below the disk's size",
-        )
+        text = f"the budget is {format_size(settings.disk_bytes)}, on a disk of {format_size(size)}"
+        yield Finding("warning", text, f"set {PREFIX}DISK_BYTES below the disk's size")
 
 
 def _cuts(settings: Settings, abilities: Abilities) -> Iterator[Finding]:

@@ -28,11 +28,9 @@ def check_ray(settings: Settings) -> Iterator[Finding]:
     if backups:
         yield Finding("failure", f"Ray's pipe rotation is on: it made {backups[0].name}", _FIX)
     else:
-        yield Finding(
-            "note",
-            "Ray's processes cannot be seen from here, and it has not rotated a worker's file",
-            f"to be sure, run this in Ray's container: printenv {_VARIABLE} (it should say 0)",
-        )
+        text = "Ray's processes cannot be seen from here, and it has not rotated a worker's file"
+        fix = f"to be sure, run this in Ray's container: printenv {_VARIABLE} (it should say 0)"
+        yield Finding("note", text, fix)
 
 
 def _of_value(value: str | None, whose: str) -> Finding:
@@ -56,7 +54,8 @@ def _raylets(session: str) -> Iterator[tuple[str, str | None]]:
     for process in Path("/proc").glob("[0-9]*"):
         with contextlib.suppress(OSError):
             program, _, arguments = (process / "cmdline").read_bytes().partition(b"\0")
-            if os.path.basename(program) == b"raylet" and session.encode() in arguments:
+            is_ours = re.search(rb"%b\b" % session.encode(), arguments)
+            if os.path.basename(program) == b"raylet" and is_ours:
                 entries = (process / "environ").read_bytes()
                 match = re.search(rb"(?:^|\0)%b=([^\0]*)" % _VARIABLE.encode(), entries)
                 yield process.name, match[1].decode(errors="replace") if match else None

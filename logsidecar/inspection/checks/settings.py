@@ -17,24 +17,16 @@ def in_force(settings: Settings) -> list[Given]:
     found = {name: Given(name, text, "default") for name, text in defaults.items()}
     found |= {given.variable: given for given in settings.given}
     paths = {f"{PREFIX}DIR": str(settings.dir), f"{PREFIX}STATE_DIR": str(settings.state_dir)}
-    return [
-        Given(name, readable_name(paths.get(name, given.shown)), given.origin)
-        for name, given in found.items()
-    ]
+    shown = {name: readable_name(paths.get(name, given.shown)) for name, given in found.items()}
+    return [Given(name, shown[name], given.origin) for name, given in found.items()]
 
 
 def check_settings(settings: Settings) -> Iterator[Finding]:
     for warning in settings.warnings:
         yield Finding("warning", warning)
     if 0 < settings.disk_bytes < settings.rotate_bytes:
-        yield Finding(
-            "warning",
-            "one live file at its limit is over the whole disk budget",
-            f"set {PREFIX}ROTATE_BYTES well below {PREFIX}DISK_BYTES",
-        )
+        text = "one live file at its limit is over the whole disk budget"
+        yield Finding("warning", text, f"set {PREFIX}ROTATE_BYTES well below {PREFIX}DISK_BYTES")
     if ray.locate(f"{settings.state_dir}/_"):
-        yield Finding(
-            "warning",
-            "the archive is inside Ray's logs/, where Ray may take segments for logs",
-            f"set {PREFIX}STATE_DIR to a directory outside it",
-        )
+        text = "the archive is inside Ray's logs/, where Ray may take segments for logs"
+        yield Finding("warning", text, f"set {PREFIX}STATE_DIR to a directory outside it")

@@ -23,13 +23,18 @@ async def _check(chosen: SinkSettings, settings: Settings) -> Finding:
         sink = create_sink(chosen, settings)
     except SettingsError as error:
         return Finding("failure", f"{name} cannot be set up", str(error))
-    timeout_s = chosen.options["TIMEOUT"] or DEFAULT_TIMEOUT_S
+    timeout_s = chosen.options.timeout or DEFAULT_TIMEOUT_S
+    is_open = False
     try:
         # The sink's own time limit comes first, and says more.
         async with asyncio.timeout(timeout_s + 1):
+            await sink.open()
+            is_open = True
             await sink.check()
     except (Outage, Rejected, TimeoutError) as error:
         reason = str(error) or f"no answer in {timeout_s:g}s"
+        if not is_open:
+            return Finding("failure", f"{name} cannot be set up", reason)
         return Finding("failure", f"{name}: {reason}", _fix(chosen, reason))
     finally:
         await sink.close()

@@ -1,27 +1,26 @@
 """Carries out `logs`: reads a place, and prints or exports what answers the query."""
 
 import dataclasses
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from logsidecar.inspection import CannotInspect
-from logsidecar.inspection.logs import originals, search
+from logsidecar.inspection.logs import gaps, originals, record_view, scan, search
 from logsidecar.inspection.logs.entries import Entry
 from logsidecar.inspection.logs.error_view import error_document, error_lines
 from logsidecar.inspection.logs.errors import distinct_errors
-from logsidecar.inspection.logs.gaps import Gaps
 from logsidecar.inspection.logs.hints import hints
 from logsidecar.inspection.logs.query import Query
-from logsidecar.inspection.logs.record_view import RecordPrinter
-from logsidecar.inspection.logs.scan import Scanner
 from logsidecar.inspection.logs.search import Place
-from logsidecar.inspection.terminal import Terminal, say
-from logsidecar.records.encoding import dumps
-from logsidecar.records.pipeline import Pipeline
+from logsidecar.inspection.terminal import Terminal
+from logsidecar.records import Pipeline, dumps
 from logsidecar.settings import Settings
-from logsidecar.streams.reader import Reader
+from logsidecar.streams import Reader
 from logsidecar.units import format_size
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -43,14 +42,10 @@ class Answer:
         self._query = query
         self._form = form
         self._terminal = terminal
-        self._gaps = Gaps()
-        self._scanner = Scanner(Pipeline(settings), query, self._gaps)
-        self._printer = RecordPrinter(
-            terminal,
-            as_json=form.json,
-            times=form.timestamps,
-            in_groups=bool(query.before or query.after),
-            sparse=bool(query.grep or query.level) and query.tail is None,
+        self._gaps = gaps.Gaps()
+        self._scanner = scan.Scanner(Pipeline(settings), query, self._gaps)
+        self._printer = record_view.RecordPrinter(
+            terminal, query, as_json=form.json, times=form.timestamps
         )
 
     def give(self) -> bool:
@@ -58,12 +53,13 @@ class Answer:
         if self._form.follow:
             self._follow()
         elif not self._once(self._place.readers(self._scanner.filter.wants)):
-            for hint in hints(
-                self._settings, self._query, self._place.readers(), self._place.where
-            ):
-                say(hint)
+            self._hint(self._query)
             return False
         return not (self._gaps.incomplete or self._place.unreadable)
+
+    def _hint(self, query: Query) -> None:
+        for hint in hints(self._settings, query, self._place.readers(), self._place.where):
+            logger.info(hint)
 
     def _once(self, readers: Sequence[Reader]) -> bool:
         if self._form.export and self._query.picks_records:
@@ -84,10 +80,8 @@ class Answer:
     def _follow(self) -> None:
         wanted = self._scanner.filter.wants
         if not self._place.readers(wanted):
-            names = dataclasses.replace(self._query, since_ns=None, until_ns=None)
-            for hint in hints(self._settings, names, self._place.readers(), self._place.where):
-                say(hint)
-            say("waiting for a file that matches")
+            self._hint(dataclasses.replace(self._query, since_ns=None, until_ns=None))
+            logger.info("waiting for a file that matches")
         if self._form.raw and not self._query.picks_records:
             copied: dict[Reader, int] = {}
             for readers in search.polled(self._place, wanted):
@@ -114,7 +108,7 @@ class Answer:
     def _list_errors(self, readers: Sequence[Reader]) -> None:
         errors = distinct_errors(search.search(self._scanner, readers))
         if not errors:
-            say(f"no crash or error in {_count(readers)}")
+            logger.info(f"no crash or error in {_count(readers)}")
         elif self._form.json:
             self._terminal.write(b"".join(dumps(error_document(each)) + b"\n" for each in errors))
         else:
@@ -123,11 +117,10 @@ class Answer:
     def _export(self, readers: Sequence[Reader], directory: Path) -> None:
         watched = Path(self._place.where)
         if directory.resolve().is_relative_to(watched) and any(reader.seen for reader in readers):
-            raise CannotInspect(
-                f"a sidecar would forward what is exported into {watched}; choose another directory"
-            )
+            problem = f"a sidecar would forward what is exported into {watched}"
+            raise CannotInspect(f"{problem}; choose another directory")
         size = originals.export(readers, directory, self._gaps)
-        say(f"exported {_count(readers)}, {format_size(size)}, to {directory}")
+        logger.info(f"exported {_count(readers)}, {format_size(size)}, to {directory}")
 
 
 def _count(readers: Sequence[Reader]) -> str:

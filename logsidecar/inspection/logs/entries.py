@@ -7,18 +7,10 @@ from typing import Any, NamedTuple
 
 from logsidecar.decoding import Decoder
 from logsidecar.inspection.logs.gaps import Gaps
-from logsidecar.records.encoding import epoch_ns
-from logsidecar.records.model import (
-    CHUNK_BYTES,
-    RECORD_SPAN_BYTES,
-    Decoded,
-    Records,
-    Timing,
-)
-from logsidecar.records.pipeline import Pipeline
+from logsidecar.records import Pipeline, epoch_ns
+from logsidecar.records.model import CHUNK_BYTES, RECORD_SPAN_BYTES, Decoded, Records, Timing
 from logsidecar.records.text import with_details
-from logsidecar.streams.model import NOTHING, Chunk, Cursor, Mark, Missing
-from logsidecar.streams.reader import Reader
+from logsidecar.streams import NOTHING, Chunk, Cursor, Mark, Missing, Reader
 from logsidecar.units import KIB, MIB
 
 SMALL_CHUNK_BYTES = 8 * KIB
@@ -83,7 +75,9 @@ class Entries:
 
     def _is_in_parts(self, offset: int) -> bool:
         """Where an oversized record is divided depends on where it began."""
-        return False
+        reader, decoder = self._reader, Decoder(self._decoder.pipeline)
+        step = decoder.step(reader, Cursor(offset), reader.end, RECORD_SPAN_BYTES, final=False)
+        return not isinstance(step, Missing) and "split" in step.decoded.context
 
     def read(self, *, final: bool) -> list[Entry] | None:
         """None when no more can be had for now. `final`: do not wait for a record to go on."""
@@ -114,17 +108,11 @@ class Entries:
 def _entries(reader: Reader, decoded: Decoded, times: list[int]) -> list[Entry]:
     runs = [run for run in decoded.records if run.offsets]
     entries: list[Entry] = []
-    ends = [*(run.offsets[0] for run in runs[1:]), decoded.end]
-    for run, end in zip(runs, ends, strict=False):
-        columns = (
-            times[len(entries) : len(entries) + len(run)],
-            run.offsets,
-            [*run.offsets[1:], end],
-            repeat(reader),
-            repeat(run),
-            range(len(run)),
-            repeat(False),
-        )
+    run_ends = [*(run.offsets[0] for run in runs[1:]), decoded.end]
+    for run, end in zip(runs, run_ends, strict=False):
+        own_times, ends = times[len(entries) : len(entries) + len(run)], [*run.offsets[1:], end]
+        rows = range(len(run))
+        columns = own_times, run.offsets, ends, repeat(reader), repeat(run), rows, repeat(False)
         entries += map(Entry._make, zip(*columns, strict=False))
     return entries
 
@@ -159,8 +147,8 @@ def sample_times(pipeline: Pipeline, reader: Reader, offset: int) -> list[int]:
         start = found.data.find(b"\n") + 1
         context = pipeline.context_at(reader.head, NOTHING)
         timing = Timing(time.time_ns(), 0, 0, final=offset + size >= reader.end)
-        data = found.data[start:]
-        decoded = pipeline.decode(reader.stream, offset + start, data, found.marks, context, timing)
+        chunk = offset + start, found.data[start:], found.marks
+        decoded = pipeline.decode(reader.stream, chunk, context, timing)
         times, stamped = _times(decoded, found.marks)
         if start and times:
             return times[:stamped] or times

@@ -23,11 +23,8 @@ def error_lines(
         headline = clipped(plain(error.headline), width and max(width - len(place), width // 2))
         place = clipped(place, width and width - len(headline))
         kind = f"{count} {error.level}  ".rjust(indent)
-        yield (
-            terminal.paint(kind, "alarm" if error.level == "fatal" else "red")
-            + terminal.paint(headline, "bold")
-            + place
-        )
+        kind = terminal.paint(kind, "alarm" if error.level == "fatal" else "red")
+        yield kind + terminal.paint(headline, "bold") + place
         details = f"{_period(error, zone)}  {_workers(error.workers)}"
         yield " " * indent + terminal.paint(clipped(plain(details), width), "dim")
 

@@ -2,8 +2,7 @@
 
 import logging
 
-from logsidecar.streams.model import Missing
-from logsidecar.streams.reader import EXPIRED, Reader
+from logsidecar.streams import EXPIRED, Missing, Reader
 from logsidecar.units import format_size
 
 logger = logging.getLogger(__name__)
@@ -26,6 +25,5 @@ class Gaps:
             logger.warning("more is missing; `logsidecar status --verify` lists it")
             return
         size = format_size(missing.end - offset)
-        logger.warning(
-            "%s of %s, from offset %d, are missing: %s", size, reader.name, offset, missing.reason
-        )
+        message = "%s of %s, from offset %d, are missing: %s"
+        logger.warning(message, size, reader.name, offset, missing.reason)

@@ -11,11 +11,11 @@ from logsidecar.inspection.logs.gaps import Gaps
 from logsidecar.inspection.logs.query import FIELDS, Filter, Query
 from logsidecar.inspection.logs.scan import Scan, Scanner
 from logsidecar.inspection.logs.times import format_time
-from logsidecar.records.pipeline import Pipeline
+from logsidecar.records import Pipeline
 from logsidecar.records.text import label
 from logsidecar.settings import Settings
 from logsidecar.settings.values import LEVELS
-from logsidecar.streams.reader import Reader
+from logsidecar.streams import Reader
 from logsidecar.units import KIB, NS_PER_S, format_duration
 
 _SHOWN = 6
@@ -31,18 +31,13 @@ def hints(settings: Settings, query: Query, readers: Sequence[Reader], where: st
         return [f"there are no logs in {where} (looked for {settings.include})"]
     named = list(filter(Filter(Query(query.patterns)).wants, readers))
     if not named:
-        return [
-            f"no file's name matches {' or '.join(query.patterns)}; {_near_files(query, readers)}"
-        ]
+        patterns = " or ".join(query.patterns)
+        return [f"no file's name matches {patterns}; {_near_files(query, readers)}"]
     sample = list(_sample(settings, named))
     if not sample:
         return [f"nothing has been written to {_listed(reader.name for reader in named)}"]
-    found = [
-        *_about_fields(query, sample),
-        *_about_time(settings, query, sample),
-        *_about_level(query, sample),
-        *_about_grep(query, sample),
-    ]
+    found = [*_about_fields(query, sample), *_about_time(settings, query, sample)]
+    found += [*_about_level(query, sample), *_about_grep(query, sample)]
     files = "1 file" if len(named) == 1 else f"{len(named):,} files"
     return [f"no record matches in {files}", *found]
 
@@ -59,9 +54,7 @@ def _sample(settings: Settings, readers: Sequence[Reader]) -> Iterator[Entry]:
 
 
 def _near_files(query: Query, readers: Sequence[Reader]) -> str:
-    words = {
-        word for reader in readers for word in re.findall(r"[A-Za-z]{3,}(?:_[a-z]+)*", reader.name)
-    }
+    words = set(re.findall(r"[A-Za-z]{3,}(?:_[a-z]+)*", " ".join(each.name for each in readers)))
     words |= {part for word in words for part in word.split("_")}
     names = {reader.name.rpartition("/")[2] for reader in readers[:2000]}
     if near := _near([each.strip("*") for each in query.patterns], words | names):
@@ -88,10 +81,8 @@ def _about_time(settings: Settings, query: Query, sample: list[Entry]) -> Iterat
         age = format_duration((time.time_ns() - newest.time_ns) / NS_PER_S)
         yield f"--since: the newest record is from {shown(newest.time_ns)}, {age} ago"
         if newest.reader.written_ns - newest.time_ns > _ZONES_APART_NS:
-            yield (
-                f"its file was written at {shown(newest.reader.written_ns)}; "
-                "if the stamps are in another zone, set --timezone"
-            )
+            written = f"its file was written at {shown(newest.reader.written_ns)}"
+            yield f"{written}; if the stamps are in another zone, set --timezone"
     if query.until_ns is not None and all(each.time_ns > query.until_ns for each in sample):
         yield f"--until: there are records from {shown(min(each.time_ns for each in sample))} on"
 

@@ -7,8 +7,7 @@ from pathlib import Path, PurePosixPath
 from logsidecar.inspection import CannotInspect
 from logsidecar.inspection.logs.entries import Entry
 from logsidecar.inspection.logs.gaps import Gaps
-from logsidecar.streams.model import Missing
-from logsidecar.streams.reader import Reader
+from logsidecar.streams import Missing, Reader
 from logsidecar.units import MIB
 
 

@@ -3,13 +3,13 @@
 import importlib
 import re
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import Any
 
 import stringzilla
 
 from logsidecar.inspection.logs.gaps import Gaps
-from logsidecar.streams.model import Missing
-from logsidecar.streams.reader import Reader
+from logsidecar.streams import Missing, Reader
 
 # These reach a record as they were written, whereas JSON may escape any other character.
 _WORD = re.compile(r"[A-Za-z0-9_]+")
@@ -59,11 +59,8 @@ class Prefilter:
         return None
 
     def _first(self, data: bytes) -> int | None:
-        found = [
-            data.find(phrase[0])
-            for phrase in self._phrases
-            if all(stringzilla.contains(data, word) for word in phrase)
-        ]
+        holds = partial(stringzilla.contains, data)
+        found = [data.find(phrase[0]) for phrase in self._phrases if all(map(holds, phrase))]
         return min(found, default=None)
 
 

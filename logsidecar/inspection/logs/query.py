@@ -9,10 +9,10 @@ from typing import Any
 from logsidecar import ray
 from logsidecar.globs import Globs
 from logsidecar.inspection.logs.entries import Entry
-from logsidecar.records.encoding import dumps
+from logsidecar.records import dumps
 from logsidecar.records.fields import stream_fields
 from logsidecar.settings.values import LEVELS
-from logsidecar.streams.reader import Reader
+from logsidecar.streams import Reader
 
 # The fields that each option looks at.
 FIELDS = {
@@ -65,13 +65,10 @@ class Filter:
         if self._query.exclude and self._query.exclude.match(reader.name):
             return False
         known = stream_fields(reader.stream) if self._tests else {}
+        marked = _MARKED if self._tests and ray.has_markers(reader.stream.path) else ()
         return all(
             any(test(known.get(name)) for name in FIELDS[option])
-            or (
-                option in _MARKED
-                and ray.has_markers(reader.stream.path)
-                and FIELDS[option][0] not in known
-            )
+            or (option in marked and FIELDS[option][0] not in known)
             for option, test in self._tests.items()
         )
 
@@ -79,9 +76,8 @@ class Filter:
         name = reader.name.lower()
         if any(part in name for part in self._parts) or self._globs.match(reader.name):
             return True
-        return any(
-            f"{reader.stream.root}/{path}" in self._paths for path in (reader.name, reader.path)
-        )
+        root = reader.stream.root
+        return any(f"{root}/{path}" in self._paths for path in (reader.name, reader.path))
 
     def select(self, entries: list[Entry]) -> list[Entry]:
         """Applies all but `grep`."""

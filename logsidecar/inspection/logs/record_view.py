@@ -2,27 +2,26 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
+from typing import Any
 
 from logsidecar.inspection.logs.entries import Entry
+from logsidecar.inspection.logs.query import Query
 from logsidecar.inspection.terminal import Terminal, plain
-from logsidecar.records.encoding import ndjson
-from logsidecar.records.model import Records
+from logsidecar.records import Records, ndjson
 from logsidecar.records.text import TextFormatter
-from logsidecar.streams.reader import Reader
+from logsidecar.streams import Reader
 
 # Few enough that a batch of the longest records is still small.
 _BATCH_RECORDS = 256
 
 
 class RecordPrinter:
-    def __init__(
-        self, terminal: Terminal, *, as_json: bool, times: bool, in_groups: bool, sparse: bool
-    ) -> None:
-        """`in_groups` parts them as grep does. `sparse` ones may be long in coming."""
+    def __init__(self, terminal: Terminal, query: Query, *, as_json: bool, times: bool) -> None:
         self._terminal = terminal
         self._as_json = as_json
-        self._in_groups = in_groups
-        self._batch = 1 if sparse and terminal.is_tty else _BATCH_RECORDS
+        self._in_groups = bool(query.before or query.after)  # parted as grep parts them
+        may_be_slow = (query.grep or query.level) and query.tail is None
+        self._batch = 1 if may_be_slow and terminal.is_tty else _BATCH_RECORDS
         self._formatter = TextFormatter(terminal.colour, times)
         self._last: tuple[Reader, int] | None = None
         self._pod_width = 0
@@ -70,11 +69,7 @@ def _runs(entries: Iterable[Entry]) -> Iterator[Records]:
             if entry.is_context:
                 extras[at] = {**entry.extra, "context": True}
         origin = {"pod": reader.pod.rpartition("/")[2], **reader.labels} if reader.pod else {}
-        yield Records(
-            origin | dict(run.common) if origin else run.common,
-            [run.offsets[row] for row in rows],
-            [run.messages[row] for row in rows],
-            [run.times[row] for row in rows],
-            [run.levels[row] for row in rows],
-            extras,
-        )
+        columns: list[list[Any]] = [run.offsets, run.messages, run.times, run.levels]
+        offsets, messages, times, levels = ([each[row] for row in rows] for each in columns)
+        common = origin | dict(run.common) if origin else run.common
+        yield Records(common, offsets, messages, times, levels, extras)

@@ -7,9 +7,8 @@ from logsidecar.inspection.logs.entries import Entries, Entry, sample_times
 from logsidecar.inspection.logs.gaps import Gaps
 from logsidecar.inspection.logs.prefilter import Prefilter
 from logsidecar.inspection.logs.query import Filter, Query
-from logsidecar.records.model import CHUNK_BYTES, RECORD_SPAN_BYTES
-from logsidecar.records.pipeline import Pipeline
-from logsidecar.streams.reader import Reader
+from logsidecar.records import CHUNK_BYTES, RECORD_SPAN_BYTES, Pipeline
+from logsidecar.streams import Reader
 from logsidecar.units import NS_PER_S
 
 # How far the times within one file may be out of order, as threads and buffers make them.
@@ -33,13 +32,11 @@ class Scanner:
             return reader.end, reader.end
         start, stop = reader.oldest(), reader.end
         if since is not None:
-            start, _ = self._bisect(
-                reader, start, stop, lambda times: bool(times) and max(times) < since - DISORDER_NS
-            )
+            first = since - DISORDER_NS
+            start, _ = self._bisect(reader, start, stop, lambda ns: bool(ns) and max(ns) < first)
         if until is not None:
-            _, stop = self._bisect(
-                reader, start, stop, lambda times: not times or min(times) <= until + DISORDER_NS
-            )
+            last = until + DISORDER_NS
+            _, stop = self._bisect(reader, start, stop, lambda ns: not ns or min(ns) <= last)
             stop = min(stop + CHUNK_BYTES, reader.end)
         return start, stop
 

@@ -8,8 +8,8 @@ from typing import Protocol
 from logsidecar.inspection.logs.entries import SMALL_CHUNK_BYTES, Entry
 from logsidecar.inspection.logs.scan import DISORDER_NS, Scan, Scanner
 from logsidecar.inspection.logs.tail import last_records
-from logsidecar.records.model import CHUNK_BYTES
-from logsidecar.streams.reader import Reader
+from logsidecar.records import CHUNK_BYTES
+from logsidecar.streams import Reader
 from logsidecar.units import MIB
 
 # Of log text, shared out among the logs that are being merged.
@@ -32,9 +32,7 @@ class Place(Protocol):
 def search(scanner: Scanner, readers: Sequence[Reader]) -> Iterator[Entry]:
     for reader in readers:
         reader.finish_line()
-    bounds = {
-        reader: span for reader, span in _bounds(scanner, readers).items() if span[0] < span[1]
-    }
+    bounds = {each: span for each, span in _bounds(scanner, readers).items() if span[0] < span[1]}
     chunk_bytes = _chunk_bytes(len(bounds))
 
     def entries(reader: Reader) -> Iterator[Entry]:
@@ -51,9 +49,7 @@ def follow(scanner: Scanner, place: Place) -> Iterator[Iterator[Entry]]:
     readers = place.readers(scanner.filter.wants)
     bounds = _bounds(scanner, readers)
     chunk_bytes = _chunk_bytes(sum(start < stop for start, stop in bounds.values()))
-    scans = {
-        reader: Scan(scanner, reader, start, chunk_bytes) for reader, (start, _) in bounds.items()
-    }
+    scans = {each: Scan(scanner, each, start, chunk_bytes) for each, (start, _) in bounds.items()}
     until_ns = scanner.query.until_ns
     for readers in polled(place, scanner.filter.wants):
         last = until_ns is not None and time.time_ns() > until_ns + DISORDER_NS

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 
 from logsidecar.inspection.logs.entries import sample_times
 from logsidecar.inspection.logs.scan import DISORDER_NS, Scan, Scanner
-from logsidecar.streams.reader import Reader
+from logsidecar.streams import Reader
 from logsidecar.units import KIB, MIB
 
 _FIRST_WINDOW_BYTES = 32 * KIB
@@ -30,9 +30,8 @@ def last_records(scanner: Scanner, bounds: Bounds, count: int) -> dict[Reader, t
     def is_too_old(time_ns: int) -> bool:
         return len(newest) == count and time_ns < newest[0][0] - DISORDER_NS
 
-    for index in sorted(
-        range(len(readers) if count else 0), key=lambda each: -readers[each].written_ns
-    ):
+    newest_first = sorted(range(len(readers)), key=lambda each: -readers[each].written_ns)
+    for index in newest_first if count else ():
         reader = readers[index]
         if is_too_old(reader.written_ns + ahead_ns):
             break

@@ -6,9 +6,9 @@ import logging
 import os
 import re
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO, Any
+from typing import IO
 
 from obstore.store import LocalStore, ObjectStore
 
@@ -16,10 +16,9 @@ from logsidecar.delivery.sinks.objects.bucket import PACKED, STORE_ERRORS, expla
 from logsidecar.inspection import CannotInspect
 from logsidecar.inspection.logs.scan import DISORDER_NS
 from logsidecar.names import StreamName
-from logsidecar.settings.model import mask_url
+from logsidecar.settings import SinkOptions, mask_url
+from logsidecar.streams import Chunk, Missing, Piece, Reader
 from logsidecar.streams.format import Header, PieceHeader
-from logsidecar.streams.model import Chunk, Missing, Piece
-from logsidecar.streams.reader import Reader
 from logsidecar.streams.segments import DamagedSegment, Segments, piece_starts, read_header
 from logsidecar.units import KIB, MIB, NS_PER_S
 
@@ -59,16 +58,13 @@ class BucketReader(Reader):
     def read_some(self, offset: int, size: int) -> Chunk | Missing:
         return self._read_archived(offset, size, "they are not in the bucket")
 
-    def _unreadable(
-        self, piece: Piece, offset: int, size: int, error: Exception
-    ) -> Chunk | Missing:
+    def _unreadable(self, piece: Piece, error: Exception) -> Missing | None:
         brief = OSError(explain(error)) if isinstance(error, OSError) else error
-        return super()._unreadable(piece, offset, size, brief)
+        return super()._unreadable(piece, brief)
 
 
 class Bucket:
-    def __init__(self, url: str, options: Mapping[str, Any], since_ns: int | None) -> None:
-        """`options` are a sink's."""
+    def __init__(self, url: str, options: SinkOptions, since_ns: int | None) -> None:
         self.where = mask_url(url)
         self.unreadable: set[str] = set()
         self._url = url.rstrip("/")
@@ -79,10 +75,8 @@ class Bucket:
         self._sizes: dict[str, int] = {}
         self._unread: dict[str, list[str]] | None = None  # keys by stream
         with self._explained():
-            is_copy = url.startswith("file://")
-            self._store: ObjectStore = (
-                LocalStore(os.path.abspath(url[7:])) if is_copy else open_store(url, options)
-            )
+            copy = os.path.abspath(url[7:]) if url.startswith("file://") else None
+            self._store: ObjectStore = LocalStore(copy) if copy else open_store(url, options)
 
     def close(self) -> None:
         self._downloads.clear()
@@ -94,12 +88,9 @@ class Bucket:
                 self._unread = self._list()
                 packed = self._unread.pop(PACKED, [])
                 self._read_headers([*packed, *(keys.pop() for keys in self._unread.values())])
-            self._read_headers(
-                key
-                for stream in list(self._unread)
-                if stream not in self._readers or wanted(self._readers[stream])
-                for key in self._unread.pop(stream)
-            )
+            known = self._readers
+            streams = [each for each in self._unread if each not in known or wanted(known[each])]
+            self._read_headers(key for stream in streams for key in self._unread.pop(stream))
         chosen = sorted(filter(wanted, self._readers.values()), key=lambda reader: reader.order)
         for reader in chosen:
             reader.lay_out()
@@ -115,10 +106,7 @@ class Bucket:
                     self._sizes[key] = found["size"]
                     uploaded_ns[key] = found["last_modified"].timestamp() * NS_PER_S
         oldest_ns = (self._since_ns or 0) - DISORDER_NS - _CLOCK_SKEW_NS
-        recent = {
-            name: [key for key in each if uploaded_ns[key] >= oldest_ns]
-            for name, each in keys.items()
-        }
+        recent = {name: [k for k in keys[name] if uploaded_ns[k] >= oldest_ns] for name in keys}
         # With nothing recent, the newest tell the user how far back to go.
         newest = {name: [max(each, key=uploaded_ns.__getitem__)] for name, each in keys.items()}
         return {name: each for name, each in recent.items() if each} or newest

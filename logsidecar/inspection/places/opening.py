@@ -9,11 +9,11 @@ from logsidecar.inspection import CannotInspect
 from logsidecar.inspection.logs.search import Place
 from logsidecar.inspection.places.saved_state import SavedState
 from logsidecar.inspection.places.volume import Volume
-from logsidecar.settings import Settings, SettingsError, values
+from logsidecar.settings import Settings, SettingsError, SinkOptions, values
 from logsidecar.settings.model import PREFIX, STATE_DIR_NAME, mask_url
+from logsidecar.streams import DamagedSegment, read_header
 from logsidecar.streams.archive import segment_names
 from logsidecar.streams.format import ARCHIVE, DATABASE, LOCK
-from logsidecar.streams.segments import DamagedSegment, read_header
 from logsidecar.streams.state import tables
 
 _SCHEMES = ("s3", "gs", "az", "file")
@@ -71,9 +71,8 @@ def _is_segment(path: Path) -> bool:
 
 def _open_bucket(settings: Settings, url: str, since_ns: int | None) -> Place:
     if url.partition("://")[0] not in _SCHEMES:
-        raise SettingsError(
-            f"--from is {mask_url(url)!r}; expected a directory, s3://, gs://, az:// or file://"
-        )
+        accepted = "a directory, s3://, gs://, az:// or file://"
+        raise SettingsError(f"--from is {mask_url(url)!r}; expected {accepted}")
     try:
         from logsidecar.inspection.places.bucket import Bucket
     except ImportError as error:
@@ -84,4 +83,4 @@ def _open_bucket(settings: Settings, url: str, since_ns: int | None) -> Place:
     bucket = url.split("/")[:3]
     sinks = [sink for sink in settings.sinks if sink.url.split("/")[:3] == bucket]
     sinks += [sink for sink in settings.sinks if sink.url == "stdout"]
-    return Bucket(url, sinks[0].options if sinks else {}, since_ns)
+    return Bucket(url, sinks[0].options if sinks else SinkOptions(), since_ns)

@@ -8,16 +8,15 @@ import socket
 import sqlite3
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
 from logsidecar.inspection import CannotInspect
-from logsidecar.streams.archive import Archive
+from logsidecar.streams import Archive, Catalog
 from logsidecar.streams.format import DATABASE
 from logsidecar.streams.indexing import index_segments
 from logsidecar.streams.state import database, lock, tables
-from logsidecar.streams.state.catalog import Catalog
 
 logger = logging.getLogger(__name__)
 
@@ -69,17 +68,16 @@ class SavedState:
         for _ in range(_ATTEMPTS):
             try:
                 connection = self._connection or self._open()
-                with _transaction(connection):
-                    answer = query(connection, *arguments)
+                connection.execute("BEGIN")
+                answer = query(connection, *arguments)
+                connection.rollback()
                 if self._is_current():
                     return answer
             except database.LOAD_ERRORS as error:
                 if database.is_damage(error) and self._is_current():
-                    logger.warning(
-                        "%s is damaged (%s); reading the archive alone", self._path, error
-                    )
+                    logger.warning(f"{self._path} is damaged ({error}); reading the archive alone")
                     self.close()
-                    self._use(_index_headers(self.directory), shared=False, rebuilt=True)
+                    self._use_headers()
                     continue
                 problem = str(error)
                 time.sleep(_PAUSE_S)
@@ -101,7 +99,7 @@ class SavedState:
     def _open(self) -> sqlite3.Connection:
         self._files = main, wal, index = self._look()
         if not main:
-            return self._use(_index_headers(self.directory), shared=False, rebuilt=True)
+            return self._use_headers()
         shared = bool(wal and index) and not self._is_written_elsewhere()
         if shared or not wal:
             address = f"{self._path.as_uri()}?{'mode=ro' if shared else 'immutable=1'}"
@@ -113,30 +111,28 @@ class SavedState:
             connection = sqlite3.connect(f"{scratch}/copy", isolation_level=None)
         self._use(connection, shared=shared, rebuilt=False)
         if not database.format_of(connection):  # a sidecar is creating it
-            return self._use(_index_headers(self.directory), shared=False, rebuilt=True)
+            return self._use_headers()
         return connection
 
-    def _use(
-        self, connection: sqlite3.Connection, *, shared: bool, rebuilt: bool
-    ) -> sqlite3.Connection:
+    def _use_headers(self) -> sqlite3.Connection:
+        def unreadable(name: str, error: Exception) -> None:
+            logger.warning("cannot read %s: %s", self.directory / name, error)
+
+        catalog = Catalog(database.open_in_memory(), [])
+        index_segments(catalog, Archive(self.directory, catalog), unreadable)
+        catalog.save()
+        self._use(catalog.connection, shared=False, rebuilt=True)
+        return catalog.connection
+
+    def _use(self, connection: sqlite3.Connection, *, shared: bool, rebuilt: bool) -> None:
         self._held.callback(connection.close)
         self._connection, self._shared, self.rebuilt = connection, shared, rebuilt
         self._openings += 1
-        return connection
 
     def _is_written_elsewhere(self) -> bool:
         """The log's index is shared memory, which does not reach from one host to another."""
         _, _, host = (lock.running_owner(self.directory) or "").partition(" on ")
         return host not in ("", socket.gethostname())
-
-
-@contextlib.contextmanager
-def _transaction(connection: sqlite3.Connection) -> Iterator[None]:
-    connection.execute("BEGIN")
-    try:
-        yield
-    finally:
-        connection.rollback()
 
 
 def _signature(path: str) -> tuple[int, ...] | None:
@@ -145,13 +141,3 @@ def _signature(path: str) -> tuple[int, ...] | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     return status.st_ino, status.st_size, status.st_mtime_ns
-
-
-def _index_headers(state_dir: Path) -> sqlite3.Connection:
-    def unreadable(name: str, error: Exception) -> None:
-        logger.warning("cannot read %s: %s", state_dir / name, error)
-
-    catalog = Catalog(database.open_in_memory(), [])
-    index_segments(catalog, Archive(state_dir, catalog), unreadable)
-    catalog.save()
-    return catalog.connection

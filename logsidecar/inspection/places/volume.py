@@ -10,12 +10,9 @@ from collections.abc import Callable, Iterator
 from logsidecar.inspection.places.saved_state import SavedState
 from logsidecar.inspection.places.volume_reader import VolumeReader
 from logsidecar.settings import Settings
-from logsidecar.streams import files
+from logsidecar.streams import Reader, Segments, Stream, files
 from logsidecar.streams.format import stream_from_document
-from logsidecar.streams.reader import Reader
-from logsidecar.streams.segments import Segments
 from logsidecar.streams.state import lock, tables
-from logsidecar.streams.stream import Stream
 from logsidecar.streams.tailing.selection import ASIDE_SUFFIX, OwnOutput, Selection
 
 logger = logging.getLogger(__name__)
@@ -56,10 +53,8 @@ class Volume:
         """Each with its present end. A later call gives the same objects, while they last."""
 
         def is_chosen(reader: VolumeReader) -> bool:
-            inside = reader.stream.file.startswith(self.within) or reader.path.startswith(
-                self.within
-            )
-            return inside and wanted(reader)
+            paths = reader.stream.file, reader.path
+            return any(path.startswith(self.within) for path in paths) and wanted(reader)
 
         self._list()
         self._sync()
@@ -78,11 +73,8 @@ class Volume:
 
     def _forget_gone(self) -> None:
         """A running sidecar may yet tell of a file that went before it had saved anything of it."""
-        gone = {
-            reader
-            for reader in self._readers
-            if reader.saved.closed and reader.saved.id not in self._documents
-        }
+        closed = (reader for reader in self._readers if reader.saved.closed)
+        gone = {reader for reader in closed if reader.saved.id not in self._documents}
         if gone and lock.running_owner(self.state.directory):
             gone = {reader for reader in gone if reader.seen}
         for reader in gone:
@@ -90,11 +82,8 @@ class Volume:
             self._updated.pop(reader, None)
             if reader in self._descriptors:
                 os.close(self._descriptors.pop(reader))
-        if gone:
-            self._readers = [reader for reader in self._readers if reader not in gone]
-            self._unseen = {
-                inode: reader for inode, reader in self._unseen.items() if reader not in gone
-            }
+        self._readers = [reader for reader in self._readers if reader not in gone]
+        self._unseen = {inode: each for inode, each in self._unseen.items() if each not in gone}
 
     def status_of(self, reader: VolumeReader) -> os.stat_result | None:
         """Of its live file, when the directory was last listed."""
@@ -130,9 +119,8 @@ class Volume:
         if self.root is None:
             self._root_name = meta.get("root", self._root_name)
         else:
-            self._is_copy = meta.get("volume", [])[:2] != list(
-                files.identify_directory(self.root)[0]
-            )
+            identity, _ = files.identify_directory(self.root)
+            self._is_copy = meta.get("volume", [])[:2] != list(identity)
         documents = self.state.read(tables.stream_documents)
         for stream_id in sorted(documents.keys() | self._documents.keys()):
             self._take(stream_id, documents.get(stream_id))
@@ -213,9 +201,7 @@ class Volume:
         self._paths = {status.st_ino: path for path, status in self._listed.items()}
 
     def _add_unseen_files(self) -> None:
-        following = [
-            reader for reader in self._readers if not (reader.finished or reader.saved.closed)
-        ]
+        following = [each for each in self._readers if not (each.finished or each.saved.closed)]
         if self._is_copy:
             listed = (self._listed.get(reader.path) for reader in following if reader.seen)
             taken = {status.st_ino for status in listed if status}
@@ -240,10 +226,8 @@ class Volume:
         if identity.inode != status.st_ino:
             return  # renamed since the listing
         stream = Stream(f"unseen-{identity.inode}", path.removesuffix(ASIDE_SUFFIX), path, identity)
-        reader = self._unseen[identity.inode] = VolumeReader(
-            self, stream, self._root_name, seen=False
-        )
-        self._readers.append(reader)
+        self._unseen[identity.inode] = VolumeReader(self, stream, self._root_name, seen=False)
+        self._readers.append(self._unseen[identity.inode])
 
     def _cannot_read(self, path: str, error: OSError) -> None:
         if not files.is_absent(error) and path not in self.unreadable:

@@ -13,13 +13,11 @@ from typing import Protocol, TypeVar
 
 from logsidecar.inspection.places.saved_state import SavedState
 from logsidecar.names import StreamName
-from logsidecar.records.model import RECORD_SPAN_BYTES
+from logsidecar.records import RECORD_SPAN_BYTES
+from logsidecar.streams import EXPIRED, Reader, Segments, Stream
 from logsidecar.streams.model import Chunk, Fingerprint, Mark, Missing, Piece, marks_within
-from logsidecar.streams.reader import EXPIRED, Reader
-from logsidecar.streams.segments import Segments
 from logsidecar.streams.state import tables
 from logsidecar.streams.state.lock import running_owner
-from logsidecar.streams.stream import Stream
 from logsidecar.streams.tailing import content, recovery
 from logsidecar.units import NS_PER_S
 
@@ -149,15 +147,12 @@ class VolumeReader(Reader):
         fallback = [(offset, self.written_ns or time.time_ns())]
         return Chunk(offset, data, marks_within(marks or fallback, offset, end))
 
-    def _unreadable(
-        self, piece: Piece, offset: int, size: int, error: Exception
-    ) -> Chunk | Missing:
-        if isinstance(error, FileNotFoundError) and not self._home.state.keeps_listing(
-            piece.segment
-        ):
+    def _unreadable(self, piece: Piece, error: Exception) -> Missing | None:
+        is_gone = isinstance(error, FileNotFoundError)
+        if is_gone and not self._home.state.keeps_listing(piece.segment):
             self._pieces = (0, [])
-            return self._read_archived(offset, size, EXPIRED)
-        return super()._unreadable(piece, offset, size, error)
+            return None
+        return super()._unreadable(piece, error)
 
     def _steadily(self, action: Callable[[int, Stream], T]) -> T:
         """What `action` gives while no cut interferes. Raises _Gone."""
@@ -170,8 +165,8 @@ class VolumeReader(Reader):
                 fd = self._home.descriptor(self)
                 stream = self._settled(before, fd)
                 result = action(fd, stream)
-                # An intent stays saved for as long as its sidecar is stopped or dead.
-                if before.intent and self._settled(before, fd).layout != stream.layout:
+                # A writer may just have left a gap, or a cut whose sidecar is stopped have ended.
+                if self._settled(before, fd).layout != stream.layout:
                     continue
                 self.problem = "" if self._is_intact(fd, stream) else "their file was truncated"
             except FileNotFoundError:
@@ -206,11 +201,9 @@ class VolumeReader(Reader):
 
     def _is_intact(self, fd: int, stream: Stream) -> bool:
         layout = stream.layout
-        return layout.end_for(os.fstat(fd).st_size) >= stream.archived and all(
-            content.matches(fd, layout, fingerprint)
-            for fingerprint in (stream.fingerprint, self._fingerprint)
-            if fingerprint.start >= stream.archived
-        )
+        known = [f for f in (stream.fingerprint, self._fingerprint) if f.start >= stream.archived]
+        is_long_enough = layout.end_for(os.fstat(fd).st_size) >= stream.archived
+        return is_long_enough and all(content.matches(fd, layout, each) for each in known)
 
 
 def _cuts(stream: Stream) -> tuple[object, ...]:

@@ -13,9 +13,8 @@ from logsidecar.inspection.places.volume import Volume
 from logsidecar.inspection.places.volume_reader import VolumeReader
 from logsidecar.names import readable_name
 from logsidecar.report import make_report
-from logsidecar.streams import files
+from logsidecar.streams import Catalog, files
 from logsidecar.streams.state import lock, tables
-from logsidecar.streams.state.catalog import Catalog
 from logsidecar.units import NS_PER_S
 
 BUSY_WINDOW_S = 60
@@ -30,21 +29,13 @@ def status(volume: Volume) -> Document:
     state = volume.state
     catalog, (unarchived, archived) = state.read(_snapshot)
     if state.rebuilt and not catalog.segments:
-        raise CannotInspect(
-            f"no sidecar has kept state in {state.directory}; "
-            "`logsidecar run` starts one, and --dir or --state-dir looks elsewhere"
-        )
+        fix = "`logsidecar run` starts one, and --dir or --state-dir looks elsewhere"
+        raise CannotInspect(f"no sidecar has kept state in {state.directory}; {fix}")
     meta, totals, owner = catalog.meta, catalog.totals, lock.running_owner(state.directory)
-    on_disk = {
-        reader: files.allocated(each) for reader in readers if (each := volume.status_of(reader))
-    }
+    on_disk = {r: files.allocated(found) for r in readers if (found := volume.status_of(r))}
     # The budget is that of the sidecar, whatever this process has been told.
-    settings = replace(
-        volume.settings,
-        disk_bytes=meta.get("budget_bytes", 0),
-        rotate_bytes=meta.get("rotate_bytes", volume.settings.rotate_bytes),
-        remove_finished=meta.get("remove_finished", volume.settings.remove_finished),
-    )
+    saved: Document = {k: v for k, v in meta.items() if k in ("rotate_bytes", "remove_finished")}
+    settings = replace(volume.settings, disk_bytes=meta.get("budget_bytes", 0), **saved)
     by_id = {reader.saved.id: reader for reader in readers}
     live = {reader.saved: size for reader, size in on_disk.items()}
     report = make_report(settings, catalog, live, lambda stream: by_id.get(stream.id))
@@ -85,11 +76,8 @@ def _files(
     on_disk: Mapping[VolumeReader, int], readers: Sequence[VolumeReader], *, watched: bool
 ) -> Document:
     since_ns = time.time_ns() - BUSY_WINDOW_S * NS_PER_S
-    recent = {
-        reader: _written_since(reader, since_ns)
-        for reader in readers
-        if watched and reader.written_ns > since_ns
-    }
+    busy = (reader for reader in readers if watched and reader.written_ns > since_ns)
+    recent = {reader: _written_since(reader, since_ns) for reader in busy}
 
     def top(amounts: Mapping[VolumeReader, int]) -> list[Document]:
         return [
@@ -119,13 +107,9 @@ def _written_since(reader: VolumeReader, since_ns: int) -> int:
 
 
 def _account(totals: Totals, live: int, archived: int, readers: Sequence[VolumeReader]) -> Document:
-    shares = {
-        "live_bytes": live,
-        "archived_bytes": archived,
-        "expired_bytes": totals.expired_bytes,
-        "dropped_bytes": totals.dropped_bytes,
-        "lost_bytes": totals.lost_bytes,
-    }
+    gone = ("expired_bytes", "dropped_bytes", "lost_bytes")
+    shares = {"live_bytes": live, "archived_bytes": archived}
+    shares |= {key: getattr(totals, key) for key in gone}
     return {
         "written_bytes": totals.written_bytes,
         **shares,

@@ -27,15 +27,10 @@ def verify(volume: Volume) -> dict[str, Any]:
         except (OSError, DamagedSegment) as error:
             problems.append(f"{name} cannot be read: {files.reason(error)}")
     readers = volume.readers()
-    problems += [
-        each for reader in readers for each in _gaps(reader, with_file=volume.root is not None)
-    ]
-    return {
-        "segments": len(names),
-        "bytes": checked,
-        "streams": len(readers),
-        "problems": list(map(readable_name, problems)),
-    }
+    for reader in readers:
+        problems += _gaps(reader, with_file=volume.root is not None)
+    problems = list(map(readable_name, problems))
+    return {"segments": len(names), "bytes": checked, "streams": len(readers), "problems": problems}
 
 
 def _check_segment(volume: Volume, name: str) -> int:

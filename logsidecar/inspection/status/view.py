@@ -35,13 +35,11 @@ _TITLE_WIDTH = 10
 
 def status_lines(status: Document, terminal: Terminal) -> list[str]:
     rotation = status["rotation"]
-    events = ", ".join(
-        f"{name} {rotation[key]:,}" for key, name in _EVENTS.items() if rotation[key]
-    )
+    events = [f"{name} {rotation[key]:,}" for key, name in _EVENTS.items() if rotation[key]]
     sections = {
         "Sidecar": list(_sidecar(status, terminal)),
         "Disk": list(_disk(status, terminal)),
-        "Rotation": [events or "no cut yet"],
+        "Rotation": [", ".join(events) or "no cut yet"],
         "Largest": _files(status["files"]["largest"], "disk_bytes", ""),
         "Busiest": _files(status["files"]["busiest"], "bytes_per_second", "/s"),
         "Sinks": [line for sink in status["sinks"] for line in _sink(sink, status, terminal)],
@@ -72,10 +70,8 @@ def _disk(status: Document, terminal: Terminal) -> Iterator[str]:
     share = f" of {format_size(budget)} ({used / budget:.0%})" if budget else ", with no budget"
     yield terminal.paint(format_size(used) + share, "red" if 0 < budget < used else "")
     ratio = f" (compressed {disk['compression_ratio']:.1f}:1)" if disk["compression_ratio"] else ""
-    yield (
-        f"live {format_size(disk['live_bytes'])}, archive {format_size(disk['archive_bytes'])}"
-        f"{ratio}, state {format_size(disk['state_bytes'])}"
-    )
+    live, archive, state = (format_size(disk[f"{x}_bytes"]) for x in ("live", "archive", "state"))
+    yield f"live {live}, archive {archive}{ratio}, state {state}"
 
 
 def _files(files: list[Document], key: str, unit: str) -> list[str]:
@@ -105,13 +101,8 @@ def _account(status: Document, terminal: Terminal) -> Iterator[str]:
     sums += [(f"sink {plain(sink['name'])}", sink, _OF_A_SINK) for sink in status["sinks"]]
     rows = []
     for title, amounts, shares in sums:
-        terms = [
-            f"{amounts[key]:,} {name}"
-            for index, (key, name) in enumerate(
-                (shares | {"unaccounted_bytes": "unaccounted"}).items()
-            )
-            if amounts[key] or index < 2
-        ]
+        named = enumerate((shares | {"unaccounted_bytes": "unaccounted"}).items())
+        terms = [f"{amounts[key]:,} {name}" for at, (key, name) in named if amounts[key] or at < 2]
         rows.append((title, f"= {' + '.join(terms)}"))
     yield from table(rows, "<<")
     if not adds_up(status):

@@ -49,11 +49,9 @@ class Catalog(Ledger):
             document.pop("removed", None)
             self.sinks[name] = SinkTotals()
             format.read_totals(self.sinks[name], document.setdefault("totals", {}))
-        loaded = {
-            key: format.stream_from_document(key, json.loads(text), ledger=self)
-            for key, text in tables.unsettled_documents(db, self.sinks)
-            if key not in self.streams
-        }
+        found = tables.unsettled_documents(db, self.sinks)
+        new = ((key, json.loads(text)) for key, text in found if key not in self.streams)
+        loaded = {key: format.stream_from_document(key, each, ledger=self) for key, each in new}
         self.streams |= loaded
         for piece in tables.pieces(db):
             if stream := loaded.get(piece.stream):
@@ -76,7 +74,7 @@ class Catalog(Ledger):
         meta = {key: format.to_json(value) for key, value in self._documents.items()}
         changes.meta = dict(meta.items() - self._saved_meta.items())
         touched = changes.streams.union(stream for stream, _ in changes.cursors)
-        settled = list(filter(self._is_settled, touched))
+        settled = [each for each in touched if each.id in self.streams and self._is_settled(each)]
         tables.write(self.connection, changes, [each for each in settled if not each.pieces])
         self._saved_meta, self._changes = meta, tables.Changes()
         for segment in changes.segments:

@@ -11,10 +11,8 @@ from logsidecar.messages import Warnings
 from logsidecar.settings import Settings
 from logsidecar.streams import files
 from logsidecar.streams.format import ARCHIVE, DAMAGED, DATABASE
-from logsidecar.streams.state import database
+from logsidecar.streams.state import database, lock, reserve
 from logsidecar.streams.state.catalog import Catalog
-from logsidecar.streams.state.lock import StateLock
-from logsidecar.streams.state.reserve import Reserve
 from logsidecar.units import KIB, MIB
 
 log = logging.getLogger(__name__)
@@ -36,8 +34,8 @@ class StateDirectory:
         """Closing `held` lets go of it."""
         self.path = settings.state_dir
         self.segment_bytes = _segment_bytes(settings)
-        self.reserve = Reserve(self.path, self.segment_bytes)
-        self.lock: StateLock | None = None
+        self.reserve = reserve.Reserve(self.path, self.segment_bytes)
+        self.lock: lock.StateLock | None = None
         self.on_disk = True  # False while a full disk keeps the catalog in memory
         self._held = held
         self._wal = self.path / f"{DATABASE}-wal"
@@ -69,7 +67,7 @@ class StateDirectory:
     def _connect(self, copy_of: sqlite3.Connection | None = None) -> sqlite3.Connection:
         if self.lock is None:
             self.path.mkdir(parents=True, exist_ok=True)
-            self.lock = StateLock(self.path)
+            self.lock = lock.StateLock(self.path)
             self._held.callback(self.lock.release)
             self._held.callback(self._set_aside_if_damaged)
         if link := self._find_symlink():

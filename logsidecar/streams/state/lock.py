@@ -62,9 +62,8 @@ def lock_directory(directory: Path) -> int:
     fd = os.open(directory, os.O_RDONLY)
     if not _lock(fd):
         os.close(fd)
-        raise AlreadyRunning(
-            f"another logsidecar is rotating {directory}; stop it, or add a sink to it"
-        )
+        fix = "stop it, or add a sink to it"
+        raise AlreadyRunning(f"another logsidecar is rotating {directory}; {fix}")
     return fd
 
 

@@ -13,11 +13,10 @@ class Reserve:
         self.size = size
 
     def release(self) -> bool:
-        try:
+        with contextlib.suppress(OSError):
             self._path.unlink()
-        except OSError:
-            return False
-        return True
+            return True
+        return False
 
     def refill(self) -> None:
         """Only once the disk has room to spare, so as not to take the writers' last blocks."""

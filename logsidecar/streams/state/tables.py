@@ -3,7 +3,6 @@
 import json
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cache
 from sqlite3 import Connection
 from typing import Any
 
@@ -138,12 +137,7 @@ def _write_marks(db: Connection, changes: Changes) -> None:
 
 
 def _upsert(db: Connection, table: str, key: str, rest: str, rows: Iterable[Sequence[Any]]) -> None:
-    db.executemany(_upsert_statement(table, key, rest), rows)
-
-
-@cache
-def _upsert_statement(table: str, key: str, rest: str) -> str:
     places = ",".join("?" for _ in f"{key},{rest}".split(","))
     updates = ",".join(f"{column} = excluded.{column}" for column in rest.split(","))
-    return f"""INSERT INTO {table} ({key},{rest}) VALUES ({places})
-        ON CONFLICT ({key}) DO UPDATE SET {updates}"""
+    insert = f"INSERT INTO {table} ({key},{rest}) VALUES ({places})"
+    db.executemany(f"{insert} ON CONFLICT ({key}) DO UPDATE SET {updates}", rows)

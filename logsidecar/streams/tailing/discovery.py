@@ -112,11 +112,9 @@ class Discovery:
                     self._index.unplace(stream)
                 del self._index.by_directory[directory]
         # Oldest backup first, so that a first start sends app.log.2, app.log.1, app.log in order.
-        return [
-            (path, inode)
-            for path, inode in sorted(unknown, key=_age_order)
-            if inode in self._index.by_inode or self._selection.wants(path)
-        ]
+        known, wants = self._index.by_inode, self._selection.wants
+        wanted = ((path, inode) for path, inode in unknown if inode in known or wants(path))
+        return sorted(wanted, key=_age_order)
 
     def _visit(self, directory: str, unknown: list[tuple[str, int]]) -> list[str]:
         listing = self._listings.setdefault(directory, _Listing())
@@ -174,14 +172,13 @@ class Discovery:
             if not self._is_at_its_path(known):  # else this is a second name for it
                 self._index.place(known, path)
                 self._live.refresh(known)
-        elif (
-            may_begin
-            and self._selection.wants(path)
-            and not self._own_output.includes(f"{self._live.root}/{path}", status)
-        ):
+        elif may_begin and self._selection.wants(path) and not self._is_own(path, status):
             self._begin(path, fd, status)
         else:
             os.close(fd)
+
+    def _is_own(self, path: str, status: os.stat_result) -> bool:
+        return self._own_output.includes(f"{self._live.root}/{path}", status)
 
     def _begin(self, path: str, fd: int, status: os.stat_result) -> None:
         first_run_ns = self._catalog.meta.get("first_run_ns")
@@ -205,9 +202,8 @@ class Discovery:
             status = os.lstat(self._live.root / stream.path)
         except OSError:
             return False
-        return (
-            status.st_ino == stream.identity.inode and self._index.stream_at(stream.path) is stream
-        )
+        is_placed = self._index.stream_at(stream.path) is stream
+        return is_placed and status.st_ino == stream.identity.inode
 
 
 def _is_file_of(entry: os.DirEntry[str], stream: Stream) -> bool:

@@ -12,10 +12,8 @@ from logsidecar.streams import files
 from logsidecar.streams.model import Chunk, Layout, Stale, Unavailable, new_id
 from logsidecar.streams.state.catalog import Catalog
 from logsidecar.streams.stream import Stream
-from logsidecar.streams.tailing import content, recovery
+from logsidecar.streams.tailing import content, descriptors, index, recovery
 from logsidecar.streams.tailing.content import FINGERPRINT_BYTES
-from logsidecar.streams.tailing.descriptors import Descriptors
-from logsidecar.streams.tailing.index import FileIndex
 from logsidecar.units import NS_PER_S, format_size
 
 log = logging.getLogger(__name__)
@@ -30,8 +28,8 @@ class LiveFiles:
     def __init__(self, root: Path, catalog: Catalog, *, remounted: bool, was_copied: bool) -> None:
         """Since the last start, a `remounted` volume may have lost power; a copy has new inodes."""
         self.root = root
-        self.descriptors = Descriptors()
-        self.index = FileIndex(root)
+        self.descriptors = descriptors.Descriptors()
+        self.index = index.FileIndex(root)
         self._remounted = remounted
         self._was_copied = was_copied
         self._prefix = os.path.join(root, "")
@@ -39,17 +37,11 @@ class LiveFiles:
 
     def adopt(self, file: str, path: str, fd: int, *, written: bool, found_at: float) -> Stream:
         """Begins a stream, which takes over `fd`."""
+        catalog, direct = self._catalog, is_direct_file(fd, self._prefix + path)
         stream = Stream(
-            new_id(),
-            file,
-            path,
-            files.identify(fd),
-            direct=is_direct_file(fd, self._prefix + path),
-            written=written,
-            ledger=self._catalog,
-            device=os.fstat(fd).st_dev,
-            found_at=found_at,
+            new_id(), file, path, direct=direct, written=written, found_at=found_at, ledger=catalog
         )
+        stream.opened(files.identify(fd), os.fstat(fd).st_dev)
         self.descriptors.hold(stream, fd)
         self._catalog.add(stream)
         return stream
@@ -86,11 +78,8 @@ class LiveFiles:
         return fd
 
     def _is_copy(self, stream: Stream, fd: int) -> bool:
-        if (
-            not self._was_copied
-            or stream.examined
-            or self.index.stream_at(stream.path) is not stream
-        ):
+        is_placed = self.index.stream_at(stream.path) is stream
+        if not (self._was_copied and is_placed) or stream.examined:
             return False
         layouts = [stream.layout, Layout(stream.archived)] if stream.intent else [stream.layout]
         return any(content.matches(fd, layout, stream.fingerprint) for layout in layouts)
@@ -161,9 +150,8 @@ class LiveFiles:
         start = stream.archived
         if not stream.seam.length or (stream.seam.length < FINGERPRINT_BYTES and not start):
             data = content.read_range(fd, stream.layout, start, min(end, start + FINGERPRINT_BYTES))
-            stream.note_seam(content.fingerprint_of(start, data))
-            if not start:
-                stream.note_head(data, is_text=content.looks_like_text(data))
+            seam = content.fingerprint_of(start, data)
+            stream.note_seam(seam, data, is_text=content.looks_like_text(data))
         return True
 
     def restart(self, stream: Stream) -> None:
@@ -171,9 +159,8 @@ class LiveFiles:
         fd, detached = os.dup(self.descriptor(stream)), stream.detached
         log.info("%s was truncated or rewritten by someone else; reading it anew", stream.path)
         self.close(stream, TRUNCATED)
-        successor = self.adopt(
-            stream.file, stream.path, fd, written=True, found_at=time.monotonic()
-        )
+        now = time.monotonic()
+        successor = self.adopt(stream.file, stream.path, fd, written=True, found_at=now)
         if detached:
             successor.detach()
         else:

@@ -62,10 +62,7 @@ def rewind(stream: Stream, fd: int, *, may_have_lost_power: bool) -> bool:
     if stream.end < known_end:
         message = "%s lost its unsynced end, as after a power cut; going on from %s earlier"
         log.warning(message, stream.file, format_size(known_end - stream.end))
-    found = stream.seam
-    if not holds_seam:
-        found = content.take_fingerprint(
-            fd, stream.layout, stream.archived, max(end, stream.archived)
-        )
-    stream.recognise_by(found)
+    left = stream.archived, max(end, stream.archived)
+    seam = stream.seam if holds_seam else content.take_fingerprint(fd, stream.layout, *left)
+    stream.recognise_by(seam)
     return True

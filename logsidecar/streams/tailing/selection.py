@@ -7,8 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from logsidecar import ray
-from logsidecar.settings import Settings
-from logsidecar.settings.model import STATE_DIR_NAME
+from logsidecar.settings import STATE_DIR_NAME, Settings
 
 # A finished file has this ending while it is being removed.
 ASIDE_SUFFIX = ".logsidecar-aside"
@@ -40,13 +39,9 @@ class Selection:
             names = [name for name in names if name == "logs"]
         elif not in_logs and (sessions := list(filter(ray.SESSION.fullmatch, names))):
             names = sessions
-        return [
-            os.path.join(directory, name)
-            for name in names
-            if name != STATE_DIR_NAME
-            and path / name != self._settings.state_dir
-            and (name != ray.PRIVATE_DIRECTORY or self._private_wanted)
-        ]
+        shunned = (STATE_DIR_NAME, None if self._private_wanted else ray.PRIVATE_DIRECTORY)
+        names = [name for name in names if name not in shunned]
+        return [os.path.join(directory, n) for n in names if path / n != self._settings.state_dir]
 
     def wants(self, path: str) -> bool:
         path = path.removesuffix(ASIDE_SUFFIX)
@@ -64,19 +59,16 @@ class OwnOutput:
 
     def includes(self, path: str, status: os.stat_result) -> bool:
         # The prefix also covers what logrotate makes of a sink's file.
-        if any(
-            path == own or path.startswith((f"{own}.", f"{own}-")) for own in self._sink_paths()
-        ):
+        if any(f"{path}.".startswith((f"{own}.", f"{own}-")) for own in self._sink_paths()):
             return True
         written = [each for process in self._processes for each in _written_by(process)]
         return any(_is_same(each, status) for each in self._descriptors + written)
 
 
 def _is_same(path: str, status: os.stat_result) -> bool:
-    try:
+    with contextlib.suppress(OSError):
         return os.path.samestat(os.stat(path), status)
-    except OSError:
-        return False
+    return False
 
 
 def _written_by(process: Path) -> Iterator[str]:

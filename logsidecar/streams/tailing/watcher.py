@@ -52,7 +52,7 @@ class Watcher:
         try:
             import watchfiles
 
-            skip, active = len(os.path.join(self._root, "")), False
+            skip = len(os.path.join(self._root, ""))
             for events in watchfiles.watch(
                 *(self._root / directory for directory in directories),
                 watch_filter=None,
@@ -63,17 +63,14 @@ class Watcher:
                 yield_on_timeout=True,
                 force_polling=False,
                 recursive=False,
-                ignore_permission_denied=False,
             ):
-                if not active:
-                    active = True
-                    tell(self._activate, time.monotonic())
-                if events:
-                    tell(self._on_events, [path[skip:] for _, path in events])
+                if events or not self.active_since:
+                    tell(self._heard, [path[skip:] for _, path in events])
         except FileNotFoundError:
             tell(self.stop, 0)
         except Exception as error:  # limits, names that are not UTF-8, a platform without them
             tell(self.distrust, str(error))
 
-    def _activate(self, now: float) -> None:
-        self.active_since = now
+    def _heard(self, paths: list[str]) -> None:
+        self.active_since = self.active_since or time.monotonic()
+        self._on_events(paths)

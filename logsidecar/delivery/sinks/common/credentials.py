@@ -1,22 +1,24 @@
 """Secrets and certificates, read again when their files change, and kept out of messages."""
 
 import base64
-import contextlib
 import os
 import re
 import ssl
-from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote
 
+import aiofiles
+
+from logsidecar.boms import utf16_encoding
+from logsidecar.concurrency import Threads
 from logsidecar.delivery.sink import Outage
-from logsidecar.settings import SettingsError, SinkSettings, values
-from logsidecar.settings.model import mask_url
+from logsidecar.settings import SettingsError, SinkSettings, mask_url, values
 from logsidecar.settings.sink_options import parse_headers
 from logsidecar.units import KIB
 
 _MAX_SECRET_BYTES = 64 * KIB
+_MAX_FILE_BYTES = 4096 * KIB
 _MAX_REASON_CHARACTERS = 400
 _REMEMBERED_SECRETS = 256
 # Shorter values, such as `1` in a query, would blank out parts of every message.
@@ -61,7 +63,12 @@ class Credentials:
 
     def __init__(self, sink: SinkSettings, url: SplitResult) -> None:
         self._sink = sink
-        self._username: str = sink.options["USERNAME"] or unquote(url.username or "")
+        self._options = options = sink.options
+        self._thread = Threads(1, "sink")
+        self._tls: tuple[list[bytes], ssl.SSLContext] | None = None
+        has_certificate = bool(options.ca_file or options.cert_file)
+        self.has_tls_options = has_certificate or options.tls_verify is not None
+        self._username = sink.options.username or unquote(url.username or "")
         self._url_password = unquote(url.password or "")
         self.scrub = Scrubber()
         self.scrub.hide(url.password or "", *re.findall(r"(?:^|&)(?:[^=&]*=)?([^&]+)", url.query))
@@ -69,125 +76,92 @@ class Credentials:
             self.scrub.hide(url.username)  # a token in the user's place
         self._refuse_contradictions()
 
-    def token(self) -> str | None:
-        token = self._secret("TOKEN")
+    async def token(self) -> str | None:
+        token = await self._secret(self._options.token, "TOKEN_FILE", self._options.token_file)
         if token and not token.isprintable():
             raise self._unusable("TOKEN_FILE", "a file with one line")
         return token and re.sub(r"(?i)^bearer\s+", "", token)
 
-    def login(self) -> Login | None:
-        password = self._secret("PASSWORD") or self._url_password
+    async def login(self) -> Login | None:
+        given, path = self._options.password, self._options.password_file
+        password = await self._secret(given, "PASSWORD_FILE", path) or self._url_password
         if not self._username and not password:
             return None
         login = Login(self._username, password)
         self.scrub.hide(login.basic())
         return login
 
-    def headers(self) -> dict[str, str]:
-        headers = dict(self._sink.options["HEADERS"] or {})
-        if self._sink.options["HEADERS_FILE"]:
+    async def headers(self) -> dict[str, str]:
+        headers = dict(self._options.headers or {})
+        if path := self._options.headers_file:
             try:
-                headers |= parse_headers(self._read("HEADERS_FILE"), between=re.compile(r"\n"))
+                headers |= parse_headers(await self._text("HEADERS_FILE", path), re.compile(r"\n"))
             except ValueError:
                 raise self._unusable("HEADERS_FILE", "a file of 'Name: value' lines") from None
         self.scrub.hide(*headers.values())
         return headers
 
-    def _secret(self, name: str) -> str | None:
-        secret: str | None = self._sink.options[name]
-        if self._sink.options[f"{name}_FILE"]:
-            secret = self._read(f"{name}_FILE")
-        self.scrub.hide(secret or "")
-        return secret
+    async def tls_context(self) -> ssl.SSLContext:
+        """The same one, until a certificate is renewed."""
+        options = self._options
+        paths = {"CA": options.ca_file, "CERT": options.cert_file, "KEY": options.key_file}
+        contents = [await self._read(f"{name}_FILE", path) for name, path in paths.items() if path]
+        if self._tls is None or self._tls[0] != contents:
+            self._tls = contents, await self._thread.run(self._make_tls_context)
+        return self._tls[1]
 
-    def _read(self, option: str) -> str:
+    def _make_tls_context(self) -> ssl.SSLContext:
         try:
-            with open(self._sink.options[option], "rb") as file:
-                data = file.read(_MAX_SECRET_BYTES + 1)
-            text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8")
-        except OSError as error:
-            raise self._unusable(option, f"a readable file ({error.strerror})") from None
-        except UnicodeError:
-            raise self._unusable(option, "a text file") from None
-        if len(data) > _MAX_SECRET_BYTES or not (text := values.clean(text)):
-            raise self._unusable(option, "a file that is neither empty nor over 64 KiB")
-        return text
-
-    def _unusable(self, option: str, accepted: str) -> Outage:
-        path = str(self._sink.options[option])
-        return Outage(f"{self._sink.variable(option)} is {path!r}; expected {accepted}")
-
-    def _refuse_contradictions(self) -> None:
-        sink = self._sink
-        names = ("TOKEN", "TOKEN_FILE", "PASSWORD", "PASSWORD_FILE")
-        given = [sink.variable(name) for name in names if sink.options[name]]
-        if self._url_password:
-            given.append(f"a password in {sink.variable()}")
-        if len(given) > 1:
-            raise SettingsError(f"{' and '.join(given)} are set; expected only one of them")
-        if (sink.options["PASSWORD"] or sink.options["PASSWORD_FILE"]) and not self._username:
-            raise SettingsError(f"{given[0]} is set; expected {sink.variable('USERNAME')} too")
-
-
-@contextlib.contextmanager
-def system_certificates_hidden() -> Iterator[None]:
-    before = os.environ.get("SSL_CERT_FILE")
-    os.environ["SSL_CERT_FILE"] = os.devnull
-    try:
-        yield
-    finally:
-        if before is None:
-            del os.environ["SSL_CERT_FILE"]
-        else:
-            os.environ["SSL_CERT_FILE"] = before
-
-
-class Tls:
-    """A client's TLS context, made again when a certificate is renewed."""
-
-    def __init__(self, sink: SinkSettings) -> None:
-        self._sink = sink
-        self._files: dict[str, Path | None] = {
-            name: sink.options[name] for name in ("CA_FILE", "CERT_FILE", "KEY_FILE")
-        }
-        self._made: tuple[list[bytes], ssl.SSLContext] | None = None
-        if self._files["KEY_FILE"] and not self._files["CERT_FILE"]:
-            key, certificate = sink.variable("KEY_FILE"), sink.variable("CERT_FILE")
-            raise SettingsError(f"{key} is set; expected {certificate} too")
-
-    @property
-    def configured(self) -> bool:
-        return any(self._files.values()) or self._sink.options["TLS_VERIFY"] is not None
-
-    def context(self) -> ssl.SSLContext:
-        contents = [self._read(name, path) for name, path in self._files.items() if path]
-        if self._made is None or self._made[0] != contents:
-            self._made = contents, self._make()
-        return self._made[1]
-
-    def _read(self, option: str, path: Path) -> bytes:
-        try:
-            with path.open("rb") as file:
-                return file.read(4096 * KIB)
-        except OSError as error:
-            raise self._unusable(option, f"a readable file ({error.strerror})") from None
-
-    def _make(self) -> ssl.SSLContext:
-        try:
-            context = ssl.create_default_context(cafile=self._files["CA_FILE"])
+            context = ssl.create_default_context(cafile=self._options.ca_file)
         except OSError:
             raise self._unusable("CA_FILE", "certificates in PEM format") from None
-        if self._sink.options["TLS_VERIFY"] is False:
+        if self._options.tls_verify is False:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        if certificate := self._files["CERT_FILE"]:
+        if certificate := self._options.cert_file:
             try:
                 # Without a password, OpenSSL would ask the terminal for one.
-                context.load_cert_chain(certificate, self._files["KEY_FILE"], password="")
+                context.load_cert_chain(certificate, self._options.key_file, password="")
             except OSError:
                 accepted = "a PEM certificate with its unencrypted key, there or in KEY_FILE"
                 raise self._unusable("CERT_FILE", accepted) from None
         return context
 
+    async def _secret(self, given: str | None, option: str, path: Path | None) -> str | None:
+        secret = await self._text(option, path) if path else given
+        self.scrub.hide(secret or "")
+        return secret
+
+    async def _text(self, option: str, path: Path) -> str:
+        data = await self._read(option, path)
+        try:
+            text = values.clean(data.decode(utf16_encoding(data) or "utf-8"))
+        except UnicodeError:
+            raise self._unusable(option, "a text file") from None
+        if len(data) > _MAX_SECRET_BYTES or not text:
+            raise self._unusable(option, "a file that is neither empty nor over 64 KiB")
+        return text
+
+    async def _read(self, option: str, path: Path) -> bytes:
+        try:
+            async with aiofiles.open(path, "rb", executor=self._thread) as file:
+                return await file.read(_MAX_FILE_BYTES)
+        except OSError as error:
+            raise self._unusable(option, f"a readable file ({error.strerror})") from None
+
     def _unusable(self, option: str, accepted: str) -> Outage:
-        path = str(self._files[option])
-        return Outage(f"{self._sink.variable(option)} is {path!r}; expected {accepted}")
+        return Outage(self._sink.describe_invalid(option, accepted))
+
+    def _refuse_contradictions(self) -> None:
+        sink, options = self._sink, self._options
+        secrets = options.token, options.token_file, options.password, options.password_file
+        names = ("TOKEN", "TOKEN_FILE", "PASSWORD", "PASSWORD_FILE")
+        given = [sink.variable(name) for name, value in zip(names, secrets, strict=True) if value]
+        if self._url_password:
+            given.append(f"a password in {sink.variable()}")
+        if len(given) > 1:
+            raise SettingsError(f"{' and '.join(given)} are set; expected only one of them")
+        if (options.password or options.password_file) and not self._username:
+            raise SettingsError(f"{given[0]} is set; expected {sink.variable('USERNAME')} too")
+        if options.key_file and not options.cert_file:
+            key, certificate = sink.variable("KEY_FILE"), sink.variable("CERT_FILE")
+            raise SettingsError(f"{key} is set; expected {certificate} too")

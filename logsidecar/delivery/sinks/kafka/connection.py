@@ -16,12 +16,13 @@ from aiokafka.record import default_records
 from isal import isal_zlib
 
 from logsidecar.delivery.sink import Outage, TooLarge
-from logsidecar.delivery.sinks.common.credentials import Credentials, Tls
-from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S, invalid_option, invalid_url
+from logsidecar.delivery.sinks.common.credentials import Credentials
+from logsidecar.delivery.sinks.common.options import (
+    DEFAULT_TIMEOUT_S,
+)
 from logsidecar.settings import SettingsError, SinkSettings
 
 ACCEPTED_URL = "kafka://host[:port][,host[:port]...]/topic"
-TOO_LARGE = (MessageSizeTooLargeError, RecordListTooLargeError)
 _BROKER = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}))?", re.ASCII)
 _CLOSE_TIMEOUT_S = 0.5
 _GZIP_WBITS = 31
@@ -39,22 +40,18 @@ class _KeepLastComplaint(logging.Handler):
             _complaints.get([])[:] = [message]
 
 
-def _adapt_aiokafka() -> None:
-    logger = logging.getLogger("aiokafka")
-    logger.propagate, logger.handlers = False, [_KeepLastComplaint(logging.WARNING)]
-
-    # Its own gzip is fixed at level 9, and would take most of the sink's time.
-    def gzip_encode(payload: bytes) -> bytes:
-        return isal_zlib.compress(payload, 1, _GZIP_WBITS)
-
-    default_records.gzip_encode = gzip_encode
-    with contextlib.suppress(ImportError):
-        from aiokafka.record._crecords import default_records as compiled
-
-        compiled.gzip_encode = gzip_encode
+def _gzip(payload: bytes) -> bytes:
+    """Its own gzip is fixed at level 9, and would take most of the sink's time."""
+    return isal_zlib.compress(payload, 1, _GZIP_WBITS)
 
 
-_adapt_aiokafka()
+_logger = logging.getLogger("aiokafka")
+_logger.propagate, _logger.handlers = False, [_KeepLastComplaint(logging.WARNING)]
+default_records.gzip_encode = _gzip
+with contextlib.suppress(ImportError):
+    from aiokafka.record._crecords import default_records as compiled
+
+    compiled.gzip_encode = _gzip
 
 
 class _TokenFromSettings(AbstractTokenProvider):  # type: ignore[misc]
@@ -62,7 +59,7 @@ class _TokenFromSettings(AbstractTokenProvider):  # type: ignore[misc]
         self._credentials = credentials
 
     async def token(self) -> str | None:
-        return self._credentials.token()
+        return await self._credentials.token()
 
 
 class Connection:
@@ -71,20 +68,17 @@ class Connection:
         for broker in self._brokers.split(","):
             match = _BROKER.fullmatch(broker)
             if not match or not 0 < int(match[1] or 1) < 65536:
-                raise invalid_url(sink, ACCEPTED_URL)
+                raise sink.invalid_url(ACCEPTED_URL)
         self._sink = sink
         self._credentials = Credentials(sink, url)
-        self._tls = Tls(sink)
-        if sink.options["TLS"] is False and self._tls.configured:
-            raise invalid_option(sink, "TLS", "true, since other TLS options are set")
-        self.timeout_s: float = sink.options["TIMEOUT"] or DEFAULT_TIMEOUT_S
+        if sink.options.tls is False and self._credentials.has_tls_options:
+            raise SettingsError(
+                sink.describe_invalid("TLS", "true, since other TLS options are set")
+            )
+        self.timeout_s: float = sink.options.timeout or DEFAULT_TIMEOUT_S
         self._producer: AIOKafkaProducer | None = None
         self._made_with: list[Any] = []
         self._complaints: list[str] = []
-        try:
-            self._security()
-        except Outage as error:
-            raise SettingsError(str(error)) from None
 
     @contextlib.asynccontextmanager
     async def producer(self) -> AsyncIterator[AIOKafkaProducer]:
@@ -98,7 +92,7 @@ class Connection:
             except BaseException:
                 await self.close()
                 raise
-        except TOO_LARGE as error:
+        except (MessageSizeTooLargeError, RecordListTooLargeError) as error:
             raise TooLarge(error.message) from None
         except TimeoutError:
             raise self._outage(f"no answer in {self.timeout_s:g}s") from None
@@ -111,15 +105,13 @@ class Connection:
             return
         # `stop` would wait for ever for what is queued, and there is no public way to drop that.
         producer._closed = True
-        closing = asyncio.gather(
-            producer._sender.close(), producer.client.close(), return_exceptions=True
-        )
+        parts = producer._sender.close(), producer.client.close()
         with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(closing, _CLOSE_TIMEOUT_S)
+            await asyncio.wait_for(asyncio.gather(*parts, return_exceptions=True), _CLOSE_TIMEOUT_S)
         await producer.client.close()  # what it connected to meanwhile
 
     async def _started(self) -> AIOKafkaProducer:
-        security = self._security()
+        security = await self.security()
         if security != self._made_with:
             await self.close()
         if self._producer is None:
@@ -131,7 +123,7 @@ class Connection:
                 client_id="logsidecar",
                 acks="all",
                 enable_idempotence=True,
-                compression_type=None if self._sink.options["COMPRESS"] == "none" else "gzip",
+                compression_type=None if self._sink.options.compress == "none" else "gzip",
                 max_batch_size=_UNLIMITED_BYTES,
                 request_timeout_ms=int(self.timeout_s * 1000),
                 security_protocol=protocol,
@@ -144,15 +136,17 @@ class Connection:
             await self._producer.start()
         return self._producer
 
-    def _security(self) -> list[Any]:
+    async def security(self) -> list[Any]:
         """The TLS context, SASL mechanism and login, as their files are now."""
         options = self._sink.options
-        context = self._tls.context() if options["TLS"] or self._tls.configured else None
-        token, login = self._credentials.token(), self._credentials.login()
-        mechanism = options["SASL"] or ("oauthbearer" if token else "plain" if login else "")
+        credentials = self._credentials
+        uses_tls = options.tls or credentials.has_tls_options
+        context = await credentials.tls_context() if uses_tls else None
+        token, login = await credentials.token(), await credentials.login()
+        mechanism = options.sasl or ("oauthbearer" if token else "plain" if login else "")
         if mechanism and not (token if mechanism == "oauthbearer" else login):
             needed = "TOKEN" if mechanism == "oauthbearer" else "USERNAME"
-            raise invalid_option(self._sink, "SASL", f"{self._sink.variable(needed)} too")
+            raise Outage(self._sink.describe_invalid("SASL", f"{self._sink.variable(needed)} too"))
         return [context, mechanism.upper(), login]
 
     def _outage(self, problem: str) -> Outage:

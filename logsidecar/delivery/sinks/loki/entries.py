@@ -6,11 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
-from logsidecar.delivery.sinks.loki.columns import Column, extra_columns
-from logsidecar.records.encoding import dumps
-from logsidecar.records.model import Records
+from logsidecar.records import Records, dumps
 
 _HOUR_NS = 3600 * 10**9
 # Each a little under Loki's own limit, since it adds labels and metadata too.
@@ -22,6 +20,13 @@ _MAX_METADATA_PAIRS = 120
 _OWN_NAMES = frozenset(("hour", "level", "offset", "line_part"))
 
 _Entry = tuple[str, str, dict[str, str]]  # stamp, line, metadata
+
+
+class _Column(NamedTuple):
+    key: str
+    is_users: bool  # from `fields`, so it never replaces what the sidecar knows
+    values: Sequence[Any]  # only one, if the records all have the same
+    kind: type | None  # of all the values, if they are of one type
 
 
 @lru_cache(maxsize=1024)
@@ -70,7 +75,7 @@ class Entries:
             if (key, value) not in self._labelled:
                 common[self._free_name(key, common)] = _text(value)
         shared, lines = [common] * len(run), list(run.messages)
-        for indexes, columns in extra_columns(run):
+        for indexes, columns in _extra_columns(run):
             for index, pairs in zip(indexes, self._metadata(common, columns, indexes), strict=True):
                 if pairs is None:
                     lines[index] = dumps({"message": lines[index], **run.extras[index]}).decode()
@@ -83,7 +88,7 @@ class Entries:
         return list(zip(map(str, stamps), lines, metadata, strict=True))
 
     def _metadata(
-        self, common: dict[str, str], columns: list[Column], indexes: list[int]
+        self, common: dict[str, str], columns: list[_Column], indexes: list[int]
     ) -> Sequence[dict[str, str] | None]:
         """For each record. None where it would be too much, so that the line must take it."""
         if len(common) + len(columns) > _MAX_METADATA_PAIRS:
@@ -101,8 +106,8 @@ class Entries:
         for name, texts in varying.items():
             for pairs, text in zip(metadata, texts, strict=True):
                 pairs[name] = text
-        most = _size(same) + sum(4 * max(map(len, texts)) for texts in varying.values())
-        if most <= _MAX_METADATA_BYTES:
+        at_most = _size(same) + sum(4 * max(map(len, texts)) for texts in varying.values())
+        if at_most <= _MAX_METADATA_BYTES:
             return metadata
         return [pairs if _size(pairs) <= _MAX_METADATA_BYTES else None for pairs in metadata]
 
@@ -113,11 +118,35 @@ class Entries:
         return name
 
 
+def _extra_columns(run: Records) -> Iterator[tuple[list[int], list[_Column]]]:
+    """For each set of records that have the same keys: their indexes, and their columns."""
+    shapes: dict[tuple[tuple[str, ...], ...], list[int]] = defaultdict(list)
+    for index, extra in run.extras.items():
+        shapes[tuple(extra), tuple(extra.get("fields") or ())].append(index)
+    for (own_keys, users_keys), indexes in shapes.items():
+        extras = list(map(run.extras.__getitem__, indexes))
+        own_keys = tuple(key for key in own_keys if key != "fields")
+        columns = [_column(key, False, [extra[key] for extra in extras]) for key in own_keys]
+        if users_keys:
+            by_key = zip(*(extra["fields"].values() for extra in extras), strict=True)
+            columns += map(_column, users_keys, [True] * len(users_keys), by_key)
+        yield indexes, columns
+
+
+def _column(key: str, is_users: bool, values: Sequence[Any]) -> _Column:
+    kinds = set(map(type, values))
+    kind = kinds.pop() if len(kinds) == 1 else None
+    # Equality would take 1 for true, also inside a list.
+    if kind in (str, int, bool) and values.count(values[0]) == len(values):
+        values = values[:1]
+    return _Column(key, is_users, values, kind)
+
+
 def _size(pairs: Mapping[str, str]) -> int:
     return len("".join([*pairs, *pairs.values()]).encode())
 
 
-def _texts(column: Column) -> Sequence[str]:
+def _texts(column: _Column) -> Sequence[str]:
     if column.kind is str:
         return column.values
     return list(map(str if column.kind in (int, float) else _text, column.values))

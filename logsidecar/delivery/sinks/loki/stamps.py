@@ -39,11 +39,8 @@ def distinct_stamps(
     stamps = list(map(add, map(bases.__getitem__, floors), offsets))
 
     newest = max(laps)
-    may_last = (
-        newest == carried_floor
-        or floors.count(newest) >= _MANY_RECORDS
-        or not _NEAR_BYTES < (offsets[-1] + shift) % _LAP_BYTES < _LAP_BYTES - _NEAR_BYTES
-    )
+    near_a_lap = not _NEAR_BYTES < (offsets[-1] + shift) % _LAP_BYTES < _LAP_BYTES - _NEAR_BYTES
+    may_last = newest == carried_floor or floors.count(newest) >= _MANY_RECORDS or near_a_lap
     return stamps, [newest, laps[newest]] if may_last else None
 
 

@@ -9,7 +9,6 @@ A range is a segment, as in the local archive. Its header is the truth, and the 
 
 import os
 import re
-from collections.abc import Mapping
 from datetime import timedelta
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,10 +18,9 @@ from obstore.store import ObjectStore, from_url
 
 from logsidecar import __version__, ray
 from logsidecar.delivery.sinks.common.credentials import Scrubber
-from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S, Origin
+from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S, host_name
 from logsidecar.names import StreamName
-from logsidecar.settings import SettingsError
-from logsidecar.settings.model import mask_url
+from logsidecar.settings import Settings, SettingsError, SinkOptions, mask_url
 from logsidecar.streams.segments import SUFFIXES
 
 NO_CLUSTER = "default"
@@ -50,40 +48,31 @@ _RETRIES: Any = {
 }
 
 
-def open_store(url: str, options: Mapping[str, Any]) -> ObjectStore:
-    """Keys are relative to the URL's path. `options` are a sink's; all may be absent.
-
-    Raises SettingsError. Does no network I/O.
-    """
+def open_store(url: str, options: SinkOptions) -> ObjectStore:
+    """Keys are relative to the URL's path. Reads key files, and raises SettingsError."""
     scheme = url.partition("://")[0]
-    client: Any = {
-        "timeout": timedelta(seconds=options.get("TIMEOUT") or DEFAULT_TIMEOUT_S),
-        "user_agent": f"logsidecar/{__version__}",
-    }
+    timeout = timedelta(seconds=options.timeout or DEFAULT_TIMEOUT_S)
+    client: Any = {"timeout": timeout, "user_agent": f"logsidecar/{__version__}"}
     config: Any = {}
     try:
         parts = urlsplit(url)
         if not parts.netloc or parts.query or re.search("[@:]", parts.netloc):
             raise ValueError(f"expected {scheme}://bucket[/prefix], with the server in ENDPOINT")
-        if endpoint := options.get("ENDPOINT") or _endpoint_from_environment(scheme):
+        endpoints = options.endpoint, *map(os.getenv, _ENDPOINT_VARIABLES.get(scheme, ()))
+        if endpoint := next(filter(None, endpoints), None):
             if not re.fullmatch(r"https?://[\w.:\[\]-]+(/[\w./-]*)?", endpoint, re.ASCII):
                 raise ValueError(f"its endpoint is {mask_url(endpoint)!r}; expected http(s)://host")
             config["base_url" if scheme == "gs" else "endpoint"] = endpoint.rstrip("/")
             if endpoint.startswith("http:"):
                 client["allow_http"] = True
-        if options.get("CA_FILE"):
-            client["root_certificate"] = options["CA_FILE"].read_bytes()
-        if options.get("TLS_VERIFY") is False:
+        if options.ca_file:
+            client["root_certificate"] = options.ca_file.read_bytes()
+        if options.tls_verify is False:
             client["allow_invalid_certificates"] = True
-        return from_url(
-            url.rstrip("/"), config=config, client_options=client, retry_config=_RETRIES
-        )
+        address = url.rstrip("/")
+        return from_url(address, config=config, client_options=client, retry_config=_RETRIES)
     except STORE_ERRORS as error:
         raise SettingsError(f"cannot use {mask_url(url)}: {explain(error)}") from None
-
-
-def _endpoint_from_environment(scheme: str) -> str | None:
-    return next(filter(None, map(os.getenv, _ENDPOINT_VARIABLES.get(scheme, ()))), None)
 
 
 def explain(error: Exception) -> str:
@@ -100,13 +89,13 @@ def explain(error: Exception) -> str:
     return scrub(summary if cause in summary else f"{summary}: {cause}")
 
 
-def pod_directory(origin: Origin) -> str:
-    return f"{_key_part(origin.cluster or NO_CLUSTER)}/{_key_part(origin.host)}"
+def pod_directory(settings: Settings) -> str:
+    cluster = settings.labels.get("cluster") or NO_CLUSTER
+    return f"{_key_part(cluster)}/{_key_part(host_name(settings))}"
 
 
 def session_and_name(stream: StreamName) -> tuple[str, str]:
-    place = ray.locate(stream.path)
-    return place or (NO_SESSION, stream.file)
+    return ray.locate(stream.path) or (NO_SESSION, stream.file)
 
 
 def segment_key(

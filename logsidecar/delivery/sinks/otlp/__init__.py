@@ -1,22 +1,18 @@
 """OpenTelemetry's protocol over HTTP."""
 
 import os
-from collections.abc import Callable
+import pkgutil
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 from urllib.parse import SplitResult, unquote
 
-from logsidecar.delivery.sink import Batch, Receipt, Sink
-from logsidecar.delivery.sinks.common.http_client import HttpClient, ending_in, http_url
-from logsidecar.delivery.sinks.common.options import (
-    DEFAULT_SERVICE,
-    REMOTE_BATCH_BYTES,
-    chosen_format,
-)
-from logsidecar.delivery.sinks.otlp.attributes import Encoding
+from logsidecar.delivery.sink import Batch, Receipt, Request
+from logsidecar.delivery.sinks.common.http import HttpSink, ending_in, http_url
+from logsidecar.delivery.sinks.common.options import DEFAULT_SERVICE, chosen_format
+from logsidecar.delivery.sinks.otlp.model import Encoding
 from logsidecar.names import readable_name
-from logsidecar.settings import Settings, SettingsError, SinkSettings, values
-from logsidecar.settings.model import mask_url
+from logsidecar.settings import Settings, SettingsError, SinkSettings, mask_url, values
 from logsidecar.settings.sink_options import SINK_OPTIONS, parse_headers
 
 _PATH = "/v1/logs"
@@ -31,30 +27,26 @@ _RESOURCE_NAMES = {
 }
 
 
-class OtlpSink(Sink):
-    batch_bytes = REMOTE_BATCH_BYTES
+class OtlpSink(HttpSink):
+    def __init__(self, sink: SinkSettings, settings: Settings) -> None:
+        url, sink = _endpoint(sink), _with_standard_options(sink)
+        chosen = chosen_format(sink, "protobuf", "json")  # only the first needs the extra
+        kind: type[Encoding] = pkgutil.resolve_name(f"{__name__}.{chosen}:{chosen.title()}")
+        root = readable_name(str(settings.dir))
+        self._encoding = kind(_resource(settings), settings.labels, root)
+        super().__init__(sink, url, kind.content_type)
 
-    def __init__(self, client: HttpClient, encoding: Encoding) -> None:
-        self._client = client
-        self._encoding = encoding
+    def _body(self, batch: Batch) -> Iterable[bytes]:
+        return self._encoding.request(batch.records, batch.created_ns)
 
-    async def send(self, batch: Batch) -> Receipt:
-        answer = await self._client.post(self._encoding.request(batch.records, batch.created_ns))
-        self._client.raise_for_status(answer)
+    async def send(self, request: Request) -> Receipt:
+        answer = await self.post(request.body)
+        self.raise_for_status(answer)
         count, reason = self._encoding.rejected(answer.body)
         if count <= 0:
             return Receipt()
-        reason = self._client.scrub(reason) or "the receiver gave no reason"
-        return Receipt(unnamed_refusals=min(count, len(batch)), unnamed_reason=reason)
-
-    async def check(self) -> None:
-        await self._client.probe(b"".join(self._encoding.request([], 0)))
-
-    async def check_strictly(self) -> None:
-        await self._client.probe(b"".join(self._encoding.request([], 0)), objection=None)
-
-    async def close(self) -> None:
-        await self._client.close()
+        reason = self.scrub(reason) or "the receiver gave no reason"
+        return Receipt(unnamed_refusals=min(count, len(request.batch)), unnamed_reason=reason)
 
 
 def _protocol(text: str) -> str:
@@ -93,18 +85,18 @@ def _standard(name: str) -> tuple[str, str]:
 
 
 def _with_standard_options(sink: SinkSettings) -> SinkSettings:
-    options = dict(sink.options)
+    options = {}
     for option, (name, parse) in _STANDARD_VARIABLES.items():
         variable, text = _standard(name)
         # A pod's applications often speak gRPC, which says nothing of a URL given to the sidecar.
         for_others = option == "FORMAT" and values.word(text) == "grpc" and sink.url != "otlp"
-        if text and options[option] is None and not for_others:
+        if text and getattr(sink.options, option.lower()) is None and not for_others:
             try:
-                options[option] = parse(text)
+                options[option.lower()] = parse(text)
             except ValueError as accepted:
                 shown = "***" if SINK_OPTIONS[option].secret else text
                 raise SettingsError(f"{variable} is {shown!r}; expected {accepted}") from None
-    return replace(sink, options=options)
+    return replace(sink, options=replace(sink.options, **options))
 
 
 def _endpoint(sink: SinkSettings) -> SplitResult:
@@ -130,21 +122,3 @@ def _resource(settings: Settings) -> dict[str, str]:
         resource["service.name"] = service
     resource |= {_RESOURCE_NAMES.get(key, key): value for key, value in settings.labels.items()}
     return {readable_name(key): readable_name(value) for key, value in resource.items()}
-
-
-def _encoding_class(format_name: str) -> type[Encoding]:
-    if format_name == "json":
-        from logsidecar.delivery.sinks.otlp.json import Json
-
-        return Json
-    from logsidecar.delivery.sinks.otlp.protobuf import Protobuf
-
-    return Protobuf
-
-
-def create(sink: SinkSettings, settings: Settings) -> Sink:
-    url = _endpoint(sink)
-    sink = _with_standard_options(sink)
-    kind = _encoding_class(chosen_format(sink, "protobuf", "json"))
-    encoding = kind(_resource(settings), settings.labels, readable_name(str(settings.dir)))
-    return OtlpSink(HttpClient(sink, url, encoding.content_type), encoding)

@@ -3,70 +3,42 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-import orjson
-
-from logsidecar.delivery.sinks.common.http_client import json_array
-from logsidecar.delivery.sinks.loki.columns import Column
-from logsidecar.delivery.sinks.otlp.attributes import (
-    INT64,
-    MAX_DEPTH,
-    SCOPE,
-    SEVERITIES,
-    Encoding,
-    rejected_in_json,
-    unix_times_ns,
-)
-from logsidecar.records.encoding import dumps, record_ids
-from logsidecar.records.model import Records
+from logsidecar.delivery.sinks.common.http import json_array
+from logsidecar.delivery.sinks.otlp import model
+from logsidecar.records import Records, dumps
 
 
-class Json(Encoding):
+class Json(model.Encoding):
     content_type = "application/json"
 
     def request(self, runs: Sequence[Records], observed_ns: int) -> Iterator[bytes]:
-        resource = {"attributes": _json_pairs(self._resource, MAX_DEPTH)}
+        resource = {"attributes": _json_pairs(self._resource)}
         before = b'{"resourceLogs":[{"resource":%b,"scopeLogs":[{"scope":%b,"logRecords":'
-        records = (self._log_records(run, observed_ns) for run in runs if run)
-        return json_array(before % (dumps(resource), dumps(SCOPE)), records, b"}]}]}")
+        records = (dumps(list(self._records(run, observed_ns)))[1:-1] for run in runs if run)
+        return json_array(before % (dumps(resource), dumps(model.SCOPE)), records, b"}]}]}")
 
-    def rejected(self, answer: bytes) -> tuple[int, str]:
-        return rejected_in_json(answer)
-
-    def _attribute(self, name: str, value: Any) -> bytes:
-        # The copy frees the large buffer that orjson leaves behind each result.
-        return b",%b" % dumps({"key": name, "value": _json_value(value, MAX_DEPTH)})
-
-    def _attributes(self, name: str, column: Column) -> list[bytes]:
-        before = b',{"key":%b,"value":' % dumps(name)
-        if column.kind is str:
-            return [b'%b{"stringValue":%b}}' % (before, each) for each in _quoted(column.values)]
-        return [b"%b%b}" % (before, dumps(_json_value(v, MAX_DEPTH))) for v in column.values]
-
-    def _ending(self, level: str | None, trace_id: str, span_id: str) -> bytes:
-        ending = "]"
-        if level:
-            ending += f',"severityNumber":{SEVERITIES[level]},"severityText":"{level}"'
-        if trace_id or span_id:
-            ending += f',"traceId":"{trace_id}","spanId":"{span_id}"'
-        return ending.encode() + b"}"
-
-    def _log_records(self, run: Records, observed_ns: int) -> bytes:
-        template = (
-            b'{"timeUnixNano":"%%d","observedTimeUnixNano":"%d","body":{"stringValue":%%b},'
-            b'"attributes":[{"key":"offset","value":{"intValue":"%%d"}},'
-            b'{"key":"log.record.uid","value":{"stringValue":"%%b"}}%%b' % observed_ns
-        )
-        bodies, uids = _quoted(run.messages), map(str.encode, record_ids(run))
-        columns = zip(unix_times_ns(run), bodies, run.offsets, uids, self._tails(run), strict=True)
-        return b",".join(map(template.__mod__, columns))
+    def _records(self, run: Records, observed_ns: int) -> Iterator[dict[str, Any]]:
+        common = self._common_attributes(run)
+        shared = _json_pairs(common)
+        for time_ns, message, offset, uid, level, extra in model.rows(run):
+            times = {"timeUnixNano": str(time_ns), "observedTimeUnixNano": str(observed_ns)}
+            record: dict[str, Any] = {**times, "body": {"stringValue": message}}
+            attributes = shared
+            if level:
+                record["severityNumber"], record["severityText"] = model.SEVERITIES[level], level
+            if extra:
+                attributes = _json_pairs(common | model.own_attributes(common, extra))
+                if any(ids := model.trace_and_span(extra)):
+                    record["traceId"], record["spanId"] = ids
+            record["attributes"] = [
+                {"key": "offset", "value": {"intValue": str(offset)}},
+                {"key": "log.record.uid", "value": {"stringValue": uid}},
+                *attributes,
+            ]
+            yield record
 
 
-def _quoted(texts: Sequence[str]) -> list[bytes]:
-    """Indented, an array has one string a line: a way to encode them all in one call."""
-    return orjson.dumps(texts, option=orjson.OPT_INDENT_2)[4:-2].split(b",\n  ")
-
-
-def _json_pairs(values: Mapping[str, Any], depth: int) -> list[dict[str, Any]]:
+def _json_pairs(values: Mapping[str, Any], depth: int = model.MAX_DEPTH) -> list[dict[str, Any]]:
     return [{"key": key, "value": _json_value(value, depth)} for key, value in values.items()]
 
 
@@ -75,7 +47,7 @@ def _json_value(value: Any, depth: int) -> dict[str, Any]:
         return {"stringValue": value}
     if isinstance(value, bool):
         return {"boolValue": value}
-    if isinstance(value, int) and value in INT64:
+    if isinstance(value, int) and value in model.INT64:
         return {"intValue": str(value)}
     if isinstance(value, float) and value - value == 0:  # finite
         return {"doubleValue": value}

@@ -1,5 +1,6 @@
 """What all sinks that speak HTTP share: the request, its credentials, and what a status means."""
 
+import contextlib
 import email.utils
 import io
 import ipaddress
@@ -7,30 +8,26 @@ import logging
 import os
 import time
 import urllib.request
+from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
+import aiohttp
 from isal import isal_zlib
 from multidict import CIMultiDict
 from yarl import URL
 
 from logsidecar import __version__
-from logsidecar.delivery.sink import Outage, Rejected, TooLarge
-from logsidecar.delivery.sinks.common.credentials import (
-    Credentials,
-    Login,
-    Tls,
-    system_certificates_hidden,
+from logsidecar.delivery.sink import Batch, Outage, Rejected, Request, Sink, TooLarge
+from logsidecar.delivery.sinks.common.credentials import Credentials, Login
+from logsidecar.delivery.sinks.common.options import (
+    DEFAULT_TIMEOUT_S,
+    REMOTE_LIMITS,
+    split_url,
 )
-from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S, invalid_url, split_url
-from logsidecar.settings import SettingsError, SinkSettings
-from logsidecar.settings.model import mask_url
+from logsidecar.settings import SettingsError, SinkSettings, mask_url
 from logsidecar.units import MIB
-
-# It would spend 40% of its import on them, for a TLS context that no sink uses.
-with system_certificates_hidden():
-    import aiohttp
 
 logger = logging.getLogger(__name__)
 
@@ -55,7 +52,7 @@ def http_url(sink: SinkSettings, accepted: str) -> SplitResult:
     except ValueError:
         valid = False
     if not valid:
-        raise invalid_url(sink, accepted)
+        raise sink.invalid_url(accepted)
     return url
 
 
@@ -74,64 +71,72 @@ def json_array(before: bytes, items: Iterable[bytes], after: bytes) -> Iterator[
     yield b"]" + after
 
 
-class HttpClient:
-    def __init__(
-        self,
-        sink: SinkSettings,
-        url: SplitResult,
-        content_type: str,
-        headers: Mapping[str, str] | None = None,
-    ) -> None:
+class HttpSink(Sink):
+    """Each request is one POST of what `_body` gives."""
+
+    limits = REMOTE_LIMITS
+    # Some servers object to a request without records, which still shows that they are there.
+    # This is a part of what the right kind of server says then; any objection will do if empty.
+    _objection = b""
+
+    def __init__(self, sink: SinkSettings, url: SplitResult, content_type: str) -> None:
         self._url = url._replace(netloc=url.netloc.rpartition("@")[2])
         self._credentials = Credentials(sink, url)
         self.scrub = self._credentials.scrub
-        self._tls = Tls(sink)
-        self._gzip = sink.options["COMPRESS"] != "none"
-        self._timeout_s: float = sink.options["TIMEOUT"] or DEFAULT_TIMEOUT_S
-        self._fixed_headers = {
-            "User-Agent": f"logsidecar/{__version__}",
-            "Content-Type": sink.options["CONTENT_TYPE"] or content_type,
-            **(headers or {}),
-        }
+        self._gzip = sink.options.compress != "none"
+        self._timeout_s: float = sink.options.timeout or DEFAULT_TIMEOUT_S
+        content_type = sink.options.content_type or content_type
+        self._headers = {"User-Agent": f"logsidecar/{__version__}", "Content-Type": content_type}
         self._proxy = _proxy_for(self._url)
         self._session: aiohttp.ClientSession | None = None
-        if self._tls.configured and url.scheme == "http" and not self._proxy:
+        if self._credentials.has_tls_options and url.scheme == "http" and not self._proxy:
             logger.warning("%s is not https, so its TLS options have no effect", sink.variable())
-        try:
-            self._request_options()
-        except Outage as error:
-            raise SettingsError(str(error)) from None
 
-    async def post(self, parts: Iterable[bytes], url: SplitResult | None = None) -> Response:
-        """Compresses each part as it comes, so a whole plain body is never in memory."""
-        body = io.BytesIO()
-        if self._gzip:
-            compressor = isal_zlib.compressobj(1, isal_zlib.DEFLATED, _GZIP_WBITS)
-            body.writelines(map(compressor.compress, parts))
-            body.write(compressor.flush())
-        else:
-            body.writelines(parts)
-        body.seek(0)
+    @abstractmethod
+    def _body(self, batch: Batch) -> Iterable[bytes]: ...
+
+    async def open(self) -> None:
+        await self._request_options()
+
+    def encode(self, batch: Batch) -> Request:
+        return Request(batch, *self.pack(self._body(batch)))
+
+    async def check(self, *, strictly: bool = False) -> None:
+        answer = await self.post(self.encode(Batch([], 0)).body)
+        is_known = self._objection in answer.body if self._objection else not strictly
+        if not (answer.status in (400, 422) and is_known):
+            try:
+                self.raise_for_status(answer)
+            except Rejected as error:
+                raise Outage(str(error)) from None
+
+    def pack(self, parts: Iterable[bytes]) -> tuple[bytes, int]:
+        """A body and its plain size. Each part is compressed as it comes, to spare memory."""
+        body, size = io.BytesIO(), 0
+        compressor = isal_zlib.compressobj(1, isal_zlib.DEFLATED, _GZIP_WBITS)
+        for part in parts:
+            size += len(part)
+            body.write(compressor.compress(part) if self._gzip else part)
+        body.write(compressor.flush() if self._gzip else b"")
+        return body.getvalue(), size
+
+    async def post(self, packed: bytes) -> Response:
         encoding = {"Content-Encoding": "gzip"} if self._gzip else {}
-        return await self.request("POST", url or self._url, body, encoding)
+        return await self.request("POST", self._url, io.BytesIO(packed), encoding)
 
     async def request(
         self, method: str, url: SplitResult, body: io.BytesIO | None, headers: Mapping[str, str]
     ) -> Response:
         """Raises Outage if there is no answer. `url` is on the sink's own server."""
-        options = self._request_options()
+        options = await self._request_options()
         options["headers"].update(headers)
         address = url._replace(netloc=self._url.netloc).geturl()
         if self._session is None:
-            self._session = aiohttp.ClientSession(
-                timeout=aiohttp.ClientTimeout(total=self._timeout_s),
-                cookie_jar=aiohttp.DummyCookieJar(),
-            )
+            timeout, no_cookies = aiohttp.ClientTimeout(self._timeout_s), aiohttp.DummyCookieJar()
+            self._session = aiohttp.ClientSession(timeout=timeout, cookie_jar=no_cookies)
         try:
-            # Following a redirect would turn the POST into a GET, which can answer 200.
-            async with self._session.request(
-                method, address, data=body, allow_redirects=False, **options
-            ) as response:
+            sending = self._session.request(method, address, data=body, **options)
+            async with sending as response:
                 return Response(response.status, response.headers, await _read_body(response))
         except TimeoutError:
             raise Outage(f"no answer from {self._url.netloc} in {self._timeout_s:g}s") from None
@@ -149,20 +154,6 @@ class HttpClient:
             raise Rejected(reason)
         raise Outage(reason, _retry_after_s(answer.headers.get("Retry-After", "")))
 
-    async def probe(
-        self, empty_body: bytes, url: SplitResult | None = None, objection: bytes | None = b""
-    ) -> None:
-        """Some servers object to a request without records, which still shows they are there.
-
-        `objection` is a part of what the right kind of server says then; None allows none.
-        """
-        answer = await self.post([empty_body], url)
-        if answer.status not in (400, 422) or objection is None or objection not in answer.body:
-            try:
-                self.raise_for_status(answer)
-            except Rejected as error:
-                raise Outage(str(error)) from None
-
     def describe(self, answer: Response) -> str:
         said = self.scrub(answer.body)
         if 300 <= answer.status < 400:
@@ -174,16 +165,17 @@ class HttpClient:
         if self._session is not None:
             await self._session.close()
 
-    def _request_options(self) -> dict[str, Any]:
-        headers = CIMultiDict(self._fixed_headers)
-        if token := self._credentials.token():
+    async def _request_options(self) -> dict[str, Any]:
+        headers = CIMultiDict(self._headers)
+        if token := await self._credentials.token():
             headers["Authorization"] = f"Bearer {token}"
-        elif login := self._credentials.login():
+        elif login := await self._credentials.login():
             headers["Authorization"] = login.basic()
-        headers.update(self._credentials.headers())
-        options: dict[str, Any] = {"headers": headers}
+        headers.update(await self._credentials.headers())
+        # Following a redirect would turn the POST into a GET, which can answer 200.
+        options: dict[str, Any] = {"headers": headers, "allow_redirects": False}
         if "https" in (self._url.scheme, self._proxy and self._proxy.scheme):
-            options["ssl"] = self._tls.context()
+            options["ssl"] = await self._credentials.tls_context()
         if proxy := self._proxy:
             options["proxy"] = f"{proxy.scheme}://{proxy.netloc.rpartition('@')[2]}"
             if proxy.username:
@@ -231,12 +223,10 @@ def _proxy_for(url: SplitResult) -> SplitResult | None:
     if kind not in proxies or _is_exempt(url, proxies.get("no", "")):
         return None
     text = proxies[kind].strip()
-    try:
+    with contextlib.suppress(ValueError):
         proxy = urlsplit(text if "://" in text else f"http://{text}")
         if proxy.scheme in ("http", "https") and proxy.hostname and proxy.port != 0:
             return proxy
-    except ValueError:
-        pass
     raise SettingsError(f"{kind.upper()}_PROXY is {mask_url(text)!r}; expected http(s)://host:port")
 
 
@@ -246,9 +236,7 @@ def _is_exempt(url: SplitResult, no_proxy: str) -> bool:
         name = entry.lstrip("*.")
         if entry == "*" or any(f".{own}".endswith(f".{name}") for own in (host, url.netloc)):
             return True
-        try:
+        with contextlib.suppress(ValueError):
             if ipaddress.ip_address(host) in ipaddress.ip_network(entry, strict=False):
                 return True
-        except ValueError:
-            continue
     return False

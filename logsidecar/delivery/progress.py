@@ -1,0 +1,41 @@
+"""Which records of a batch are through."""
+
+import re
+
+from logsidecar.delivery.sink import Batch, Receipt
+
+
+class Progress:
+    def __init__(self, batch: Batch, through: int = 0) -> None:
+        self.refused: dict[int, str] = {}  # for good: the reason by index
+        self.unnamed_refusals = 0
+        self.unnamed_reason = ""
+        self._done = bytearray(b"\1" * through)
+        self.extend(batch)
+
+    def extend(self, batch: Batch) -> None:
+        """Given the same records, and perhaps more after them."""
+        self.batch = batch
+        self._done += bytes(len(batch) - len(self._done))
+
+    @property
+    def through(self) -> int:
+        """How many of the first records need not be sent after a restart.
+
+        A refusal is set aside only with the whole batch, so it would have to be found again.
+        """
+        done = len(self._done) - len(self._done.lstrip(b"\1"))
+        return 0 if self.unnamed_refusals else min([done, *self.refused])
+
+    def left_in(self, part: range) -> list[range]:
+        found = re.finditer(b"\0+", self._done[part.start : part.stop])
+        return [part[match.start() : match.end()] for match in found]
+
+    def mark_done(self, part: range) -> None:
+        self._done[part.start : part.stop] = b"\1" * len(part)
+
+    def note_receipt(self, part: range, receipt: Receipt) -> None:
+        self.mark_done(part)
+        self.refused |= {part[at]: reason for at, reason in receipt.refused.items()}
+        self.unnamed_refusals += receipt.unnamed_refusals
+        self.unnamed_reason = receipt.unnamed_reason or self.unnamed_reason
