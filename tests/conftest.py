@@ -15,6 +15,23 @@ settings.load_profile("seeded")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
+# Each of these shares costly fixtures, or needs too much of the machine to run twice at once.
+_ON_ONE_WORKER = ("tests/kubernetes/", "tests/ray/", "tests/test_examples.py", "/test_search.py")
+
+
+def pytest_xdist_auto_num_workers():
+    """Tests spend about half of their time waiting for another process."""
+    return min(2 * (os.cpu_count() or 1), 8)
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        for group in _ON_ONE_WORKER:
+            if group in item.nodeid:
+                item.add_marker(pytest.mark.xdist_group(group.strip("/").rpartition("/")[2]))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():
     report = yield

@@ -3,14 +3,10 @@
 import time
 
 from tests.support.receiver import Receiver
-from tests.support.sidecar import cli, read_ndjson, wait_for
+from tests.support.sidecar import cli, messages, read_ndjson, wait_for
 from tests.support.writers import append, assert_same, lines, segments, text
 
 SESSION = "session_2026-01-02_03-04-05_678901_1/logs"
-
-
-def messages(path):
-    return [record["message"] for record in read_ndjson(path)]
 
 
 def test_it_resumes_where_it_stopped(sidecars, logs):

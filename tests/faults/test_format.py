@@ -5,11 +5,12 @@ punched.log. Then the sink went down with a batch in flight, collapsed.log was c
 finished files went into a shared segment.
 """
 
+import json
 import shutil
 
 import pytest
 
-from tests.support.sidecar import REPOSITORY, cli
+from tests.support.sidecar import REPOSITORY, cli, read_ndjson
 from tests.support.writers import append, assert_same
 
 FIXTURE = REPOSITORY / "tests" / "fixtures" / "format-1"
@@ -50,3 +51,22 @@ def test_its_segments_alone_rebuild_the_state(old):
 def test_logs_reads_it(old, name):
     shown = cli("logs", f"{name}.log", "--raw", dir=old.logs).stdout
     assert_same(shown.splitlines(), numbered(name, 0, WRITTEN[name]))
+
+
+def test_a_batch_that_the_first_release_had_in_flight_is_finished_exactly(site, receiver):
+    """Never rebuild or edit this fixture either. cd332aa made all of it.
+
+    It was killed while the second request of a batch hung. The batch ends in half a line that only
+    silence had released, and more was written after it. `rest.ndjson` is what that release then
+    went on to send, from a copy.
+    """
+    fixture = FIXTURE.with_name("format-1-in-flight")
+    shutil.copytree(fixture / "logs", site.logs, dirs_exist_ok=True)
+    shutil.copytree(fixture / "state", site.state)
+    site.once(sink=receiver.url)
+    assert_same(receiver.records, read_ndjson(fixture / "rest.ndjson"))
+    assert receiver.messages[-4:] == ["line 59", "half a", " line", "the end"]
+    site.assert_no_bad_news()
+    status = json.loads(cli("status", site.logs, "--json", "--verify").stdout)
+    [sink] = status["sinks"]
+    assert (sink["delivered_records"], sink["lag_bytes"], sink["unaccounted_bytes"]) == (63, 0, 0)

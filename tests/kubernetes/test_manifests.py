@@ -85,7 +85,7 @@ def test_the_example_sink_is_understood():
     config_map, secret = load(EXAMPLES / "sink.yaml")
     settings = load_settings(config_map["data"] | secret["stringData"])
     assert settings.warnings == ()
-    assert settings.sinks[0].options["TOKEN"] == "change-me"
+    assert settings.sinks[0].options.token == "change-me"
 
 
 @pytest.mark.parametrize("name", PLAIN_EXAMPLES)

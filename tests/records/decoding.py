@@ -63,7 +63,7 @@ class Follower:
                 final=final and not more,
             )
             decoded = self.pipeline.decode(
-                self.source, self.offset, data, self.marks, self.context, timing
+                self.source, (self.offset, data, self.marks), self.context, timing
             )
             records += self._take(decoded)
             consumed = decoded.end - self.offset

@@ -138,6 +138,6 @@ def test_bad_bytes_cannot_swell_a_record_to_lokis_limit():
 def test_a_chunk_of_short_lines_is_taken_in_steps(line):
     follower, data = Follower(), line * 10_000
     timing = Timing(WRITTEN_NS, 0, 0, final=True)
-    decoded = follower.pipeline.decode(follower.source, 0, data, follower.marks, {}, timing)
+    decoded = follower.pipeline.decode(follower.source, (0, data, follower.marks), {}, timing)
     assert sum(map(len, decoded.records)) == CHUNK_RECORDS
     assert len(decode(data)) == 10_000

@@ -53,6 +53,10 @@ def read_ndjson(path):
     return [json.loads(line) for line in data.split(b"\n")[:-1]]
 
 
+def messages(path):
+    return [record["message"] for record in read_ndjson(path)]
+
+
 class Sidecar:
     def __init__(self, command, env, output):
         self.stdout_path = output.with_suffix(".stdout")

@@ -1,0 +1,162 @@
+"""Each kind of sink with a server behind it, in the shape that the contract suite needs."""
+
+import contextlib
+import json
+import random
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from tests.delivery.sinks.support import kafka_cluster, servers
+from tests.delivery.sinks.support.relay import Relay
+from tests.support.receiver import Receiver
+from tests.support.sidecar import read_ndjson
+
+
+@dataclass
+class BackEnd:
+    settings: dict
+    read: Callable[[], list[tuple[str, str]]]  # (file, message), in the back end's own order
+    relay: Relay | None = None
+    drops_repeats: bool = False
+    refused_line: str = ""  # it takes numbers, and answers this line with `refusal`
+    refusal: str = ""
+
+    def lines(self):
+        by_file = {}
+        for file, message in self.read():
+            by_file.setdefault(file, []).append(message)
+        return by_file
+
+
+def _pairs(rows):
+    return [(row["file"], row["message"]) for row in rows]
+
+
+def _relay(stack, url):
+    return stack.enter_context(contextlib.closing(Relay(url)))
+
+
+def stdout(stack, directory):
+    def read():
+        outputs = sorted(directory.glob("sidecar-*.stdout"))
+        return _pairs(row for output in outputs for row in read_ndjson(output))
+
+    return BackEnd({"sink": "stdout", "sink__format": "json"}, read)
+
+
+def file(stack, directory):
+    path = directory / "out.ndjson"
+    return BackEnd({"sink": path.as_uri()}, lambda: _pairs(read_ndjson(path)), drops_repeats=True)
+
+
+def _refusing_poison(request):
+    return (400, {}, "no poison, please") if b"poison" in request.body else 200
+
+
+def http(stack, directory):
+    receiver = stack.enter_context(Receiver(_refusing_poison))
+    relay = _relay(stack, receiver.url)
+    back_end = BackEnd({"sink": relay.url}, lambda: _pairs(receiver.records), relay)
+    return replace(back_end, refused_line="poison", refusal="no poison, please")
+
+
+def loki(stack, directory):
+    url, entries = stack.enter_context(servers.loki(directory))
+    relay = _relay(stack, url)
+
+    def read():
+        return [(entry.metadata["file"], entry.line) for entry in entries()]
+
+    return BackEnd({"sink": f"loki+{relay.url}"}, read, relay, drops_repeats=True)
+
+
+def otlp(stack, directory, encoding="protobuf"):
+    url, behind = stack.enter_context(servers.collector())
+    relay = _relay(stack, url)
+
+    settings = {"sink": f"otlp+{relay.url}", "sink__format": encoding}
+    return BackEnd(settings, lambda: _otlp_pairs(behind), relay)
+
+
+def _otlp_pairs(receiver):
+    records = [record for _, record in servers.otlp_records(receiver)]
+    # A collector passes batches on in parallel. The observed time is when each was made.
+    records.sort(key=lambda record: record.observed_time_unix_nano)
+    return [
+        (servers.otlp_attributes(record.attributes)["log.file.name"], record.body.string_value)
+        for record in records
+    ]
+
+
+def otlp_json(stack, directory):
+    return otlp(stack, directory, "json")
+
+
+def opensearch(stack, directory):
+    index = servers.Index()
+    relay = _relay(stack, index.server)
+    settings = {"sink": f"opensearch+{relay.url}/{index.name}"}
+    return BackEnd(settings, lambda: _pairs(index.documents()), relay, drops_repeats=True)
+
+
+def kafka(stack, directory):
+    cluster = stack.enter_context(contextlib.closing(kafka_cluster.Cluster()))
+    relay = _relay(stack, f"kafka://{cluster.brokers}")
+
+    def read():
+        return _pairs(json.loads(message.value()) for message in cluster.messages())
+
+    cluster.advertise(relay.port)
+    return BackEnd({"sink": f"kafka://127.0.0.1:{relay.port}/{kafka_cluster.TOPIC}"}, read, relay)
+
+
+def s3(stack, directory, scheme="s3"):
+    bucket = servers.Bucket(scheme)
+    relay = _relay(stack, bucket.server)
+
+    def read():
+        pieces = bucket.pieces()
+        return [(p.file, line) for _, p, data in pieces for line in data.decode().splitlines()]
+
+    options = {"sink__endpoint": relay.url + bucket.path, "sink__batch_wait": "0.2s"}
+    return BackEnd({"sink": bucket.url, **options}, read, relay, drops_repeats=True)
+
+
+def azure(stack, directory):
+    return s3(stack, directory, "az")
+
+
+def choosy_loki(stack, directory):
+    back_end = loki(stack, directory)
+    back_end.settings["sink__restamp_after"] = "0"
+    old = '{"time": "2020-01-02T03:04:05Z", "message": "old"}'
+    return replace(back_end, refused_line=old, refusal="too old")
+
+
+def choosy_otlp(stack, directory):
+    receiver = stack.enter_context(Receiver(_refusing_poison))
+    back_end = BackEnd({"sink": f"otlp+{receiver.url}"}, lambda: _otlp_pairs(receiver))
+    return replace(back_end, refused_line="poison", refusal="no poison, please")
+
+
+def choosy_opensearch(stack, directory):
+    index = servers.Index()
+    index.call("PUT", "", {"mappings": {"properties": {"message": {"type": "long"}}}})
+    settings = {"sink": f"opensearch+{index.server}/{index.name}"}
+    back_end = BackEnd(settings, lambda: _pairs(index.documents()))
+    return replace(back_end, refused_line="no number", refusal="mapper_parsing_exception")
+
+
+def choosy_kafka(stack, directory):
+    cluster = stack.enter_context(contextlib.closing(kafka_cluster.Cluster()))
+    gate = kafka_cluster.Gate(cluster, max_request_bytes=10_000)
+    stack.callback(gate.close)
+    settings = {"sink": f"kafka://127.0.0.1:{gate.port}/{kafka_cluster.TOPIC}"}
+    back_end = BackEnd(settings, lambda: _pairs(json.loads(m.value()) for m in gate.messages()))
+    large = random.Random(0).randbytes(20_000).hex()
+    return replace(back_end, refused_line=large, refusal="MESSAGE_SIZE_TOO_LARGE")
+
+
+CHOOSY = (http, choosy_loki, choosy_otlp, choosy_opensearch, choosy_kafka)
+REMOTE = (http, loki, otlp, otlp_json, opensearch, kafka, s3, azure)
+EVERY = (stdout, file, *REMOTE)

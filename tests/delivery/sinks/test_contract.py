@@ -1,0 +1,134 @@
+"""What every sink promises, shown by real sidecar processes and read back from the back end."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from tests.delivery.sinks.support import back_ends
+from tests.delivery.sinks.support.servers import CLOUD_CREDENTIALS
+from tests.support.sidecar import read_ndjson, wait_for
+
+UNDELIVERED = 3
+AWKWARD = ["same"] * 3 + ['"quoted" \\ {"a": ', "tab\tand é€𝄞", "<b>&amp;%s", "x" * 50_000]
+
+
+def sinks(kinds):
+    return pytest.mark.parametrize("back_end", kinds, indirect=True, ids=lambda f: f.__name__)
+
+
+@pytest.fixture
+def back_end(request, stack, tmp_path):
+    return request.param(stack, tmp_path)
+
+
+@pytest.fixture
+def start(back_end, sidecars, logs):
+    def start(*args, **settings):
+        return sidecars.start(logs, *args, env=CLOUD_CREDENTIALS, **back_end.settings | settings)
+
+    return start
+
+
+class Writer:
+    def __init__(self, directory):
+        self.written = {}
+        self._directory = directory
+
+    def write(self, name, lines, end="\n"):
+        with (self._directory / name).open("a", encoding="utf-8") as file:
+            file.write("\n".join(lines) + end)
+        self.written.setdefault(name, []).extend(lines)
+
+    def numbered(self, count, names=("a.log", "b.err")):
+        for name in names:
+            first = len(self.written.get(name, []))
+            self.write(name, [f"{name} line {number}" for number in range(first, first + count)])
+
+
+@pytest.fixture
+def writer(logs):
+    return Writer(logs)
+
+
+def wait_until_delivered(back_end, writer):
+    def has_all():
+        found = back_end.lines()
+        return all({*found.get(name, ())} >= {*own} for name, own in writer.written.items())
+
+    wait_for(has_all, "every line")
+
+
+def assert_exactly_once(back_end, writer):
+    wait_until_delivered(back_end, writer)
+    assert back_end.lines() == writer.written
+
+
+def without_repeats(found):
+    return {name: list(dict.fromkeys(lines)) for name, lines in found.items()}
+
+
+@sinks(back_ends.EVERY)
+def test_delivery_in_order_exactly_once_across_a_clean_stop(back_end, start, writer):
+    writer.numbered(1500, names=("a.log", "b.err", "c.out"))
+    writer.write("a.log", AWKWARD)
+    assert start("--once", sink__batch_bytes="16KiB").process.wait(120) == 0
+    assert_exactly_once(back_end, writer)
+
+    sidecar = start(sink__batch_wait="1h").ready()
+    writer.numbered(10)
+    writer.write("c.out", ["the last words, with no line end"], end="")
+    assert sidecar.stop() == 0
+    assert_exactly_once(back_end, writer)
+
+
+@sinks(back_ends.REMOTE)
+def test_an_outage_through_rotation_and_a_restart_loses_nothing(back_end, start, writer):
+    back_end.relay.cut()
+    sidecar = start(rotate_bytes="16KiB", drain_timeout="1s").ready()
+    writer.numbered(1500)
+    wait_for(lambda: back_end.relay.refused >= 2, "a retry")
+    assert sidecar.stop() == UNDELIVERED
+
+    before = back_end.relay.refused
+    sidecar = start().ready()
+    wait_for(lambda: back_end.relay.refused > before, "an attempt")
+    writer.numbered(10)
+    back_end.relay.mend()
+    wait_until_delivered(back_end, writer)
+    assert sidecar.stop() == 0
+    assert_exactly_once(back_end, writer)
+
+
+@sinks(back_ends.REMOTE)
+@pytest.mark.parametrize("end", ["kill", "stop"])
+def test_a_batch_whose_answer_was_lost_is_sent_again(back_end, start, writer, end):
+    """A stop must also not wait for the answer beyond its deadline."""
+    writer.numbered(10)
+    sidecar = start(drain_timeout="1s", sink__timeout="1h").ready()
+    wait_until_delivered(back_end, writer)
+    back_end.relay.lose_answers()
+    writer.numbered(200)
+    wait_for(lambda: back_end.relay.lost_answers, "a lost answer")
+    assert getattr(sidecar, end)() == {"kill": -9, "stop": UNDELIVERED}[end]
+
+    back_end.relay.mend()
+    writer.numbered(10)
+    assert start("--once").process.wait(120) == 0
+    wait_until_delivered(back_end, writer)
+    found = back_end.lines()
+    assert (found if back_end.drops_repeats else without_repeats(found)) == writer.written
+
+
+@sinks(back_ends.CHOOSY)
+def test_a_refused_record_is_set_aside_and_holds_back_no_other(back_end, start, writer):
+    writer.write("a.log", [*map(str, range(20)), back_end.refused_line, *map(str, range(20, 40))])
+    sidecar = start("--once", multiline="off")
+    sidecar.process.wait(120)
+    writer.written["a.log"].remove(back_end.refused_line)
+    assert_exactly_once(back_end, writer)
+    assert back_end.refusal in sidecar.stderr
+    aside = Path(re.search(r"set aside in (\S+)", sidecar.stderr)[1])
+    assert len("".join(f"{number}\n" for number in range(20))) in [
+        row["offset"] for row in read_ndjson(aside)
+    ]
