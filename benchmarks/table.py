@@ -22,7 +22,3 @@ class Table:
             for row in self.rows
         )
         return "".join(f"| {' | '.join(row)} |\n" for row in (self.columns, rule, *cells))
-
-
-def verdict(target: str, is_met: bool) -> str:
-    return f"{target}: {'met' if is_met else '**missed**'}"

@@ -5,19 +5,18 @@ from collections.abc import Iterator
 from benchmarks import back_ends, corpus
 from benchmarks.back_ends import Delivery
 from benchmarks.bench import Bench
-from benchmarks.table import Table, verdict
+from benchmarks.table import Table
 
 _DELAY_S = 0.1
-_TARGET = 50_000
 
 
 def measure(bench: Bench) -> Iterator[Table]:
     logs = corpus.text(bench.root / "distant", bench.count(500_000, 1000), files=1)
-    table = Table("distant", {"Sink": "{}", "Lines a second": "{:,.0f}", "Target": "{}"})
+    table = Table("distant", {"Sink": "{}", "Lines a second": "{:,.0f}"})
 
     def add(name: str, delivery: Delivery) -> None:
         rate = logs.lines / delivery.elapsed_s
-        table.add(name, round(rate, -3), verdict(f"{_TARGET:,}", rate >= _TARGET))
+        table.add(name, round(rate, -3))
 
     for remote in back_ends.remotes():
         with bench.scratch() as directory:

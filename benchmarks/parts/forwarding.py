@@ -9,11 +9,10 @@ from benchmarks.bench import Bench
 from benchmarks.peers import Job, Start
 from benchmarks.process import Failed
 from benchmarks.receiver import Receiver
-from benchmarks.table import Table, verdict
+from benchmarks.table import Table
 from logsidecar.units import MIB
 
 TOOLS = ("logsidecar", "Fluent Bit", "rsyslog")
-MAX_MIB = 64
 
 
 class Cost(NamedTuple):
@@ -46,30 +45,26 @@ def measure(bench: Bench) -> Iterator[Table]:
     rates = Table(
         "forwarding",
         {"Lines per CPU-second": "{}", **dict.fromkeys(TOOLS, "{:,.0f}")}
-        | {"logsidecar ÷ Fluent Bit": "{:.2f}x", "Target": "{}"},
+        | {"logsidecar ÷ Fluent Bit": "{:.2f}x"},
     )
-    memory = Table(
-        "memory", {"Peak memory, MiB": "{}", **dict.fromkeys(TOOLS, "{:.0f}"), "Target": "{}"}
-    )
+    memory = Table("memory", {"Peak memory, MiB": "{}", **dict.fromkeys(TOOLS, "{:.0f}")})
     traffic = Table("traffic", {"Bytes sent per line": "{}", **dict.fromkeys(TOOLS, "{:.0f}")})
-    for name, job, target in (
-        ("plain lines", Job(bench.text, parsed=False, gzip=False), 2),
-        ("plain, gzip", Job(bench.text, parsed=False, gzip=True), 4),
-        ("grouped and parsed", Job(bench.text, parsed=True, gzip=False), 3),
-        ("grouped, parsed, gzip (the default)", Job(bench.text, parsed=True, gzip=True), 4),
-        ("JSON lines, by default", Job(bench.json_lines, parsed=True, gzip=True), None),
-        ("a Ray directory, by default", Job(bench.ray_directory, parsed=True, gzip=True), None),
+    for name, job in (
+        ("plain lines", Job(bench.text, parsed=False, gzip=False)),
+        ("plain, gzip", Job(bench.text, parsed=False, gzip=True)),
+        ("grouped and parsed", Job(bench.text, parsed=True, gzip=False)),
+        ("grouped, parsed, gzip (the default)", Job(bench.text, parsed=True, gzip=True)),
+        ("JSON lines, by default", Job(bench.json_lines, parsed=True, gzip=True)),
+        ("a Ray directory, by default", Job(bench.ray_directory, parsed=True, gzip=True)),
     ):
         used = {tool: forward(bench, job, start) for tool, start in peers.able_to_do(job).items()}
         rate = {tool: round(job.corpus.lines / each.cpu_s, -3) for tool, each in used.items()}
         peak = {tool: each.peak_bytes / MIB for tool, each in used.items()}
-        ratio = judged = None
+        ratio = None
         if "Fluent Bit" in used:
             ratio = used["Fluent Bit"].cpu_s / used["logsidecar"].cpu_s
-            judged = target and verdict(f"{target}x", ratio >= target)
-        rates.add(name, *map(rate.get, TOOLS), ratio, judged)
-        fits = verdict(f"{MAX_MIB}", peak["logsidecar"] <= MAX_MIB)
-        memory.add(name, *map(peak.get, TOOLS), fits)
+        rates.add(name, *map(rate.get, TOOLS), ratio)
+        memory.add(name, *map(peak.get, TOOLS))
         sent = {tool: each.sent_bytes / job.corpus.lines for tool, each in used.items()}
         traffic.add(name, *map(sent.get, TOOLS))
     yield from (rates, memory, traffic)

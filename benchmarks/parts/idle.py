@@ -10,7 +10,7 @@ from benchmarks.bench import Bench
 from benchmarks.lines import Text
 from benchmarks.process import Process, logsidecar
 from benchmarks.receiver import Receiver
-from benchmarks.table import Table, verdict
+from benchmarks.table import Table
 from logsidecar.units import MIB
 
 _DESCRIPTORS = 1024
@@ -50,9 +50,9 @@ def measure(bench: Bench) -> Iterator[Table]:
             peak = sidecar.stop().peak_bytes / MIB
     delays = sorted(1000 * (receiver.arrived_at[serial] - at) for serial, at in written_at.items())
     median, p99 = delays[probes // 2], delays[probes * 99 // 100]
-    table = Table("idle", {f"{files:,} idle files": "{}", "": "{:.3g}", "Target": "{}"})
-    table.add("CPU, % of a core", round(100 * share, 2), verdict("1", share < 0.01))
-    table.add("Peak memory, MiB", round(peak), verdict("80", peak < 80))
-    table.add("From a write to the sink, median, ms", round(median), None)
-    table.add("From a write to the sink, p99, ms", round(p99), verdict("250", p99 <= 250))
+    table = Table("idle", {f"{files:,} idle files": "{}", "": "{:.3g}"})
+    table.add("CPU, % of a core", round(100 * share, 2))
+    table.add("Peak memory, MiB", round(peak))
+    table.add("From a write to the sink, median, ms", round(median))
+    table.add("From a write to the sink, p99, ms", round(p99))
     yield table

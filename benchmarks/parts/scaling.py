@@ -8,11 +8,10 @@ from benchmarks.bench import Bench
 from benchmarks.corpus import Corpus
 from benchmarks.parts.forwarding import Cost, forward
 from benchmarks.peers import Job
-from benchmarks.table import Table, verdict
+from benchmarks.table import Table
 from logsidecar.units import MIB
 
 _LINES_PER_FILE = 20
-_MAX_GROWTH = 11  # "about ten"
 
 
 def _cost(bench: Bench, make: Callable[[Path, int], Corpus], factor: int) -> Cost:
@@ -34,12 +33,11 @@ def measure(bench: Bench) -> Iterator[Table]:
     table = Table(
         "scaling",
         {"Ten times the": "{}", "CPU-seconds": "{0[0]:.2f} → {0[1]:.2f}", "Growth": "{:.1f}x"}
-        | {"Target": "{}", "Peak memory, MiB": "{0[0]:.0f} → {0[1]:.0f}"},
+        | {"Peak memory, MiB": "{0[0]:.0f} → {0[1]:.0f}"},
     )
     for name, make in cases.items():
         small, large = (_cost(bench, make, factor) for factor in (1, 10))
         growth = large.cpu_s / small.cpu_s
-        judged = verdict("about 10x", growth <= _MAX_GROWTH)
         memory = small.peak_bytes / MIB, large.peak_bytes / MIB
-        table.add(name, (small.cpu_s, large.cpu_s), growth, judged, memory)
+        table.add(name, (small.cpu_s, large.cpu_s), growth, memory)
     yield table

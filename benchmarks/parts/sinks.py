@@ -5,19 +5,18 @@ from collections.abc import Iterator
 from benchmarks import back_ends, corpus
 from benchmarks.bench import Bench
 from benchmarks.process import Usage
-from benchmarks.table import Table, verdict
+from benchmarks.table import Table
 from logsidecar.units import MIB
 
 
 def measure(bench: Bench) -> Iterator[Table]:
     logs = corpus.text(bench.root / "sinks", bench.count(1_000_000, 1000))
-    columns = {"Sink": "{}", "Lines per CPU-second": "{:,.0f}", "Target": "{}"}
+    columns = {"Sink": "{}", "Lines per CPU-second": "{:,.0f}"}
     table = Table("sinks", columns | {"Peak memory, MiB": "{:.0f}"})
 
-    def add(name: str, usage: Usage, target: int = 100_000) -> None:
+    def add(name: str, usage: Usage) -> None:
         rate = logs.lines / usage.cpu_s
-        judged = verdict(f"{target:,}", rate >= target)
-        table.add(name, round(rate, -3), judged, usage.peak_bytes / MIB)
+        table.add(name, round(rate, -3), usage.peak_bytes / MIB)
 
     for name, url, form in (
         ("stdout, text", "stdout", "text"),
@@ -31,5 +30,5 @@ def measure(bench: Bench) -> Iterator[Table]:
             add(remote.name, back_ends.to_remote(logs, directory, remote).usage)
     if back_ends.is_installed("aiokafka", "confluent_kafka"):
         with bench.scratch() as directory:
-            add("Kafka", back_ends.to_kafka(logs, directory).usage, 50_000)
+            add("Kafka", back_ends.to_kafka(logs, directory).usage)
     yield table

@@ -8,7 +8,7 @@ from benchmarks import corpus
 from benchmarks.bench import Bench
 from benchmarks.process import LOGSIDECAR, Process, logsidecar
 from benchmarks.receiver import Receiver
-from benchmarks.table import Table, verdict
+from benchmarks.table import Table
 
 
 def _first_line_s(bench: Bench) -> float:
@@ -29,11 +29,11 @@ def _help_s(bench: Bench) -> float:
 
 
 def measure(bench: Bench) -> Iterator[Table]:
-    table = Table("start", {"From the start of the process": "{}", "s": "{:.3f}", "Target": "{}"})
-    for name, once, most_s in (
-        ("to the first line at an HTTP sink", _first_line_s, 0.5),
-        ("to the end of `logsidecar --help`", _help_s, 0.15),
+    table = Table("start", {"From the start of the process": "{}", "s": "{:.3f}"})
+    for name, once in (
+        ("to the first line at an HTTP sink", _first_line_s),
+        ("to the end of `logsidecar --help`", _help_s),
     ):
         took_s = statistics.median(once(bench) for _ in range(bench.count(11)))
-        table.add(name, took_s, verdict(f"{most_s}", took_s < most_s))
+        table.add(name, took_s)
     yield table

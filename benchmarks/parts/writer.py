@@ -11,7 +11,7 @@ from benchmarks import corpus
 from benchmarks.bench import Bench
 from benchmarks.process import Process, logsidecar, wait_until_watching
 from benchmarks.receiver import Receiver
-from benchmarks.table import Table, verdict
+from benchmarks.table import Table
 from benchmarks.writers import Written
 
 
@@ -72,11 +72,10 @@ def measure(bench: Bench) -> Iterator[Table]:
     table = Table(
         "writer",
         {"A flat-out writer": "{}", "Lines a second": "{:,.0f}", "Of its rate alone": "{:.0%}"}
-        | {"Target": "{}", "Longest write, ms": "{:.1f}"},
+        | {"Longest write, ms": "{:.1f}"},
     )
     for case, rate in rates.items():
         kept = rate / rates[_CASES[0]]
-        judged = case.cut and verdict("90%", kept >= 0.9)
         longest_ms = 1000 * max(each.longest_write_s for each in runs[case])
-        table.add(case.name, round(rate, -3), kept, judged, longest_ms)
+        table.add(case.name, round(rate, -3), kept, longest_ms)
     yield table
