@@ -10,7 +10,7 @@ class StreamName(NamedTuple):
     root: str  # DIR
 
     @property
-    def path(self) -> str:
+    def first_path(self) -> str:
         return f"{self.root}/{self.file}"
 
 

@@ -1,9 +1,8 @@
 """The one report behind `status` and /metrics."""
 
-import heapq
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 from logsidecar.account import Report, SinkReport
 from logsidecar.rotation.disk_use import budgeted_bytes, disk_use
@@ -11,26 +10,27 @@ from logsidecar.settings import Settings
 from logsidecar.streams import Catalog, Reader, Stream
 from logsidecar.units import NS_PER_S
 
-_STREAMS_TIMED = 8
 _ReaderOf = Callable[[Stream], Reader | None]
+# When the byte at a stream's offset was written. Finding out can take a read, so it is remembered.
+Times = dict[tuple[str, int], int]
 
 
 def make_report(
-    settings: Settings, catalog: Catalog, live: Mapping[Stream, int], reader_of: _ReaderOf
+    settings: Settings, catalog: Catalog, live: dict[Stream, int], read: _ReaderOf, times: Times
 ) -> Report:
-    """`live` has the allocated bytes of each live file."""
+    """`live` has the allocated bytes of each live file. `times` is kept for the next call."""
     directories = {os.path.dirname(stream.path) for stream in live}
     disk = disk_use(settings, budgeted_bytes(settings, live.items()), directories, catalog.segments)
-    sinks = [_sink_report(catalog, name, reader_of) for name in catalog.sinks]
+    earlier, sinks = times.copy(), []
+    times.clear()
+    for sink, totals in catalog.sinks.items():
+        oldest_ns = now_ns = time.time_ns()
+        for stream in (each for each in catalog.streams.values() if each.lag_bytes(sink) > 0):
+            key = stream.id, (offset := stream.cursor(sink).offset)
+            marked_at, time_ns = stream.last_mark
+            if (offset < marked_at or not time_ns) and (reader := read(stream)):
+                times[key] = time_ns = earlier.get(key) or reader.time_ns_at(offset)
+            oldest_ns = min(oldest_ns, time_ns or now_ns)
+        lag_s = (now_ns - oldest_ns) / NS_PER_S
+        sinks.append(SinkReport(sink, totals, catalog.lag_bytes(sink), lag_s))
     return Report(settings.disk_bytes, catalog.totals, disk, len(live), sinks=sinks)
-
-
-def _sink_report(catalog: Catalog, sink: str, reader_of: _ReaderOf) -> SinkReport:
-    lags = {each: lag for each in catalog.streams.values() if (lag := each.lag_bytes(sink)) > 0}
-    # Finding a byte's time can take a read, so only the likeliest streams are asked.
-    likeliest = set(heapq.nlargest(_STREAMS_TIMED, lags, key=lags.__getitem__))
-    likeliest.update(heapq.nsmallest(_STREAMS_TIMED, lags, key=lambda stream: stream.mtime_ns))
-    readers = {stream: reader for stream in likeliest if (reader := reader_of(stream))}
-    times = [reader.time_ns_at(stream.cursor(sink).offset) for stream, reader in readers.items()]
-    lag_s = max(time.time_ns() - min(times), 0) / NS_PER_S if times else 0
-    return SinkReport(sink, catalog.sinks[sink], sum(lags.values()), lag_s)

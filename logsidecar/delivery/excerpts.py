@@ -20,7 +20,7 @@ class WholeLines(Decoder):
         size = data.rfind(b"\n") + 1
         if timing.final or (not size and (len(data) >= CHUNK_BYTES or waited_s >= _HALF_LINE_S)):
             size = len(data)
-        if size and ray.has_markers(reader.stream.path):
+        if size and ray.has_markers(reader.stream.first_path):
             context = {"markers": ray.markers_after(data[:size], context.get("markers", {}))}
         wake_after_s = None if size == len(data) else max(_HALF_LINE_S - waited_s, 0)
         return Decoded((), chunk.offset + size, context, wake_after_s)

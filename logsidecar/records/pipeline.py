@@ -81,8 +81,8 @@ class Pipeline:
             lines = _split(data, offset, after, timing._replace(final=True))
         if lines.full:
             timing = _with_more_to_come(timing)
-        markers = context.get("markers", {}) if ray.has_markers(stream.path) else {}
-        changes = take_markers(lines, markers) if ray.has_markers(stream.path) else []
+        markers = context.get("markers", {}) if ray.has_markers(stream.first_path) else {}
+        changes = take_markers(lines, markers) if ray.has_markers(stream.first_path) else []
 
         grouped = Grouped(len(lines.texts))
         if self._grammar:

@@ -3,11 +3,8 @@
 import re
 from typing import NamedTuple
 
-CRASH = re.compile(
-    r"Traceback \(most recent call last\)|Fatal Python error: |\*\*\* SIG[A-Z]+ received"
-    r"|Check failed: |terminate called |^panic: |^Exception in thread ",
-    re.MULTILINE,
-)
+from logsidecar.records.traces import FAILED_CHECK, FATAL_PYTHON
+
 _SIGNALS = {
     "SIGSEGV": "Segmentation fault",
     "SIGABRT": "Aborted",
@@ -15,9 +12,7 @@ _SIGNALS = {
     "SIGFPE": "Floating point exception",
     "SIGILL": "Illegal instruction",
 }
-_SIGNAL = re.compile(
-    rf"\*\*\* (SIG[A-Z]+) received|Fatal Python error: ({'|'.join(_SIGNALS.values())})"
-)
+_SIGNAL = re.compile(rf"\*\*\* (SIG[A-Z]+) received|{FATAL_PYTHON}({'|'.join(_SIGNALS.values())})")
 _FRAME = re.compile(r'^[ |]+File "([^"\n]*)", line (\d+),? in (\S+)', re.MULTILINE)
 _EXCEPTION = re.compile(r"^(?: +\| )?([A-Za-z_][\w.<>()]*(?::.*)?)$", re.MULTILINE)
 _NATIVE_FRAME = re.compile(r"(?:PC: )?@ +0x")
@@ -45,7 +40,7 @@ def symptom_of(text: str) -> Symptom | None:
     if frames and (exception := _EXCEPTION.search(text, frames[-1].end())):
         return Symptom(exception[1], _place(frames[::-1]))
     line = text.strip().partition("\n")[0].partition("\\n*** StackTrace")[0]
-    if (check := line.find("Check failed: ")) >= 0:
+    if (check := line.find(FAILED_CHECK)) >= 0:
         return Symptom(line[check:])
     prefix = _PREFIX.match(line)
     message = _ID_FIELDS.sub("", line[prefix.end() if prefix else 0 :]).strip() or line

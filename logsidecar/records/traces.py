@@ -10,10 +10,12 @@ from logsidecar.records.lines import Lines
 # Ray's driver and torchrun put the writer's name before every line.
 WRITER_PREFIX = r"\([^\n]{1,120}? pid=\d{1,10}(?:, ip=[^)\n]{1,45})?\) |\[rank\d{1,6}\]: ?"
 
+FATAL_PYTHON, FAILED_CHECK = "Fatal Python error: ", "Check failed: "
 _BLANK = r"\s*$"
 _INDENTED = r"[ \t]+\S"
-_HEADER = r"(?!\{).*Traceback \(most recent call last\):\s*$"
-_GROUP_HEADER = r" *\+ Exception Group Traceback \(most recent call last\):"
+_TRACEBACK = r"Traceback \(most recent call last\)"
+_HEADER = rf"(?!\{{).*{_TRACEBACK}:\s*$"
+_GROUP_HEADER = rf" *\+ Exception Group {_TRACEBACK}:"
 _RAY_TASK = r"(?!\{)(?=.*ray::).*\(\) \(pid=\d"
 _FRAME = r'  File "'
 _EXCEPTION = r"[A-Za-z_][\w.<>]*+(?:\([\w.]+\))?: |(?:[\w<>]+\.)*+[A-Z]\w*:?$"
@@ -28,6 +30,11 @@ _JAVA_FRAME = r"[ \t]+at (?:[^\s(]++ ?\(|(?:new|async) |\S+:\d+$)"
 _GOROUTINE = r"goroutine \d+ [^\[]*\[.*\]:$|runtime stack:$"
 _GO_CALL = r"[^\s(]++(?:\(.*)?\)$|created by |\.\.\..*elided"
 
+# Finds a crash anywhere in a record that has no level, as when MULTILINE is off.
+CRASH = re.compile(
+    rf"(?m){_TRACEBACK}|{FATAL_PYTHON}|\*\*\* SIG[A-Z]+ received|{FAILED_CHECK}"
+    r"|terminate called |^panic: |^Exception in thread "
+)
 # (first line, state, level). The first to match wins.
 _OPENINGS = (
     (_GROUP_HEADER, "exception group", "error"),
@@ -35,7 +42,7 @@ _OPENINGS = (
     (_RAY_TASK, "ray task?", "error"),
     (r'  File ".*", line \d+(?:, in .*)?$', "python", "error"),
     (r"Stack \(most recent call last\):", "python stack", None),
-    (r"Fatal Python error: ", "faulthandler", "fatal"),
+    (FATAL_PYTHON, "faulthandler", "fatal"),
     (r"Timeout \(\d+:[\d:.]+\)!$", "faulthandler", "error"),
     (_THREAD, "faulthandler thread", "error"),
     (r"\*\*\* StackTrace Information \*\*\*", "check", "fatal"),

@@ -37,10 +37,10 @@ class Attempts:
         self._not_before.pop(stream, None)
 
     async def cut(self, stream: Stream, keep: int) -> bool:
-        """Returns whether anything was freed. One bad file never stops the others."""
+        """Returns whether it got any further. One bad file never stops the others."""
         if not self.may_try(stream):
             return False
-        freed = stream.freed
+        freed, backlog = stream.freed, stream.unarchived_bytes
         try:
             await self._cut(stream, keep)
         except (OSError, Unavailable) as error:
@@ -48,7 +48,7 @@ class Attempts:
                 self._not_before[stream] = time.monotonic() + self._failed(stream, error)
             return False
         self.forget(stream)
-        return stream.freed > freed
+        return stream.freed > freed or stream.unarchived_bytes < backlog
 
     def _failed(self, stream: Stream, error: Exception) -> float:
         """Returns how soon to try again."""

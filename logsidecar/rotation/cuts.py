@@ -68,8 +68,11 @@ class Cutter:
         """Archive as for a punch. Then: punch, sync, commit the intent, collapse, sync, commit."""
         # Ray reads a job's log whole, and a hole would become as many NULs in its memory.
         is_job_log = policy.role(self._settings, stream) is ray.Role.JOB_DRIVER
+        backlog = stream.unarchived_bytes
         await self._archive_head(stream, fd, stream.end, punch=not is_job_log)
         self._live.refresh(stream)
+        if is_job_log and backlog > max(_MAX_PER_CUT, stream.unarchived_bytes):
+            return  # its followers stall at each collapse, so a later turn makes one for it all
         length, block = stream.layout.position(stream.archived), self._filesystems.of(stream).block
         if not _can_collapse(stream, fd, length, block):
             return
@@ -95,7 +98,7 @@ class Cutter:
         self._filesystems.warn_of_racy_cuts(stream)
         await self._copier.archive_to_the_end([stream])
         self._live.refresh(stream)
-        if stream.end - stream.archived > self._state.segment_bytes:
+        if stream.unarchived_bytes > self._state.segment_bytes:
             await self._copier.archive_to_the_end([stream])
         if stream.closed or self._stopping():
             return

@@ -9,7 +9,7 @@ from pathlib import Path
 from logsidecar.rotation import policy, syscalls
 from logsidecar.rotation.syscalls import Abilities
 from logsidecar.settings import Settings
-from logsidecar.streams import Stream
+from logsidecar.streams import Stream, files
 
 log = logging.getLogger(__name__)
 
@@ -32,8 +32,8 @@ class Filesystems:
         self._warned = False
 
     def of(self, stream: Stream) -> Abilities:
-        known = self._by_device.get(stream.device)
-        return known or self._find_out(stream.device, (self._settings.dir / stream.path).parent)
+        known, root = self._by_device.get(stream.device), self._settings.dir
+        return known or self._find_out(stream.device, files.nearest((root / stream.path).parent))
 
     def cannot_punch(self, stream: Stream) -> None:
         """A real file has shown what the scratch file did not."""

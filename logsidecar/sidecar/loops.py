@@ -13,7 +13,7 @@ from logsidecar.account import Report
 from logsidecar.delivery.enrolment import enrol, tell_of_former_sinks
 from logsidecar.delivery.forwarder import Forwarder
 from logsidecar.delivery.sink import Outage
-from logsidecar.report import make_report
+from logsidecar.report import Times, make_report
 from logsidecar.rotation.rotator import Rotator
 from logsidecar.sidecar.progress import ShowProgress
 from logsidecar.sidecar.sinks import OpenedSink
@@ -41,6 +41,7 @@ class Loops:
         use_events = settings.watch and not settings.once
         self._tracker = Tracker(store.catalog, store.live, store.discovery, use_events)
         self.rotator = Rotator(store)
+        self._times: Times = {}
         self._group = asyncio.TaskGroup()
         self._delivering: dict[Forwarder, asyncio.Task[None]] = {}
 
@@ -180,7 +181,7 @@ class Loops:
     def report(self) -> Report:
         catalog = self._store.catalog
         live = {stream: stream.disk_bytes for stream in catalog.live()}
-        report = make_report(self._settings, catalog, live, self._store.readers.of)
+        report = make_report(self._settings, catalog, live, self._store.readers.of, self._times)
         report.uncuttable_files = len(self.rotator.attempts.uncuttable)
         return report
 

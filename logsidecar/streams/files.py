@@ -60,7 +60,7 @@ def is_absent(error: OSError) -> bool:
 
 
 def is_replaced(path: Path, status: os.stat_result) -> bool:
-    """Or deleted. False where there is no telling."""
+    """A deleted file counts as replaced. False where there is no telling."""
     try:
         return not os.path.samestat(os.lstat(path), status)
     except OSError as error:
@@ -87,7 +87,7 @@ def identify(fd: int) -> FileId:
 
 
 def identify_directory(path: Path) -> tuple[FileId, str | None]:
-    """And its mount."""
+    """Returns the identities of the directory and of its mount."""
     with closing(os.open(path, os.O_RDONLY)) as fd:
         return identify(fd), identify_mount(fd)
 

@@ -1,7 +1,8 @@
 """Format 1: every file name, table and key that is saved. docs/format.md says what they mean.
 
 None of them may be renamed. A key, column or table that is not listed here is a later release's,
-and is kept as it is.
+and is kept as it is. Two documents are stored whole for their owners, and are as fixed as the rest:
+a cursor's context, from records/pipeline.py, and an upload's `about`.
 """
 
 import json
@@ -84,7 +85,7 @@ class InFlight(TypedDict):
 
     created_ns: int
     position: Any
-    steps: list[Any]  # [stream, "read" | "missing" | "racy", start, end, detail]
+    steps: list[Any]  # [stream, "read" | "missing" | "racy", start, end, Timing | reason | count]
     records: NotRequired[int]
     through: NotRequired[int]  # how many of its first records the back end has
 

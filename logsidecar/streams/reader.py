@@ -102,7 +102,7 @@ class Reader(ABC):
 
     def markers_at(self, offset: int) -> Mapping[str, str]:
         offset = min(offset, self.end)
-        if not (offset and ray.has_markers(self.stream.path)):
+        if not (offset and ray.has_markers(self.stream.first_path)):
             return NOTHING
         passed = bisect.bisect_right(self._known_markers, offset, key=_offset)
         known = [self._known_markers[passed - 1]]

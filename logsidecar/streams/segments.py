@@ -165,7 +165,7 @@ class Segments:
         return Chunk(offset, data, [(place + shift, time_ns) for place, time_ns in marks])
 
     def header_of(self, piece: Piece) -> tuple[PieceHeader, int]:
-        """Also how far the reader's offsets are ahead of the header's."""
+        """Returns it, and how far the reader's offsets are ahead of the header's."""
         header, starts = self._header(piece.segment)
         if (index := bisect.bisect_right(starts, piece.at) - 1) >= 0:
             found = header.pieces[index]

@@ -26,7 +26,7 @@ class Store:
         with contextlib.ExitStack() as held:
             if settings.rotate_bytes:
                 held.callback(os.close, lock_directory(settings.dir))
-            self.state = StateDirectory(settings, held)
+            self.state = StateDirectory(settings, held.enter_context(contextlib.ExitStack()))
             self.catalog = catalog = self.state.catalog
             self.archive = archive.Archive(settings.state_dir, catalog)
             self.rebuilt = False  # the state was lost, so nobody knows what the sinks have

@@ -59,9 +59,7 @@ class Stream:
     mtime_ns: int = 0
     ctime_ns: int = 0  # which nobody can set back
     head: str = ""  # the first bytes, in hex
-    markers: Mapping[str, str] = field(
-        default_factory=lambda: model.NOTHING
-    )  # in force at `archived`
+    markers: Mapping[str, str] = field(default_factory=lambda: model.NOTHING)  # at `archived`
     text: bool = True
     direct: bool = False  # made by exec or redirect
     written: bool = False  # since the sidecar first ran here
@@ -99,6 +97,10 @@ class Stream:
     @property
     def uncut_bytes(self) -> int:
         return self.end - self.freed
+
+    @property
+    def unarchived_bytes(self) -> int:
+        return self.end - self.archived
 
     @property
     def delivered(self) -> int:
@@ -171,14 +173,14 @@ class Stream:
         self._changed()
 
     def note_seam(self, seam: Fingerprint, head: bytes, *, is_text: bool) -> None:
-        """With nothing archived yet, it is of the stream's first bytes."""
+        """With nothing archived yet, the seam is of the stream's first bytes."""
         self.seam = seam
         if not self.archived:
             self.head, self.text = head[:4].hex(), is_text
         self._changed()
 
     def note_status(self, status: os.stat_result) -> None:
-        """Of a file that has been found to hold what the stream says."""
+        """Call this once the file has been found to hold what the stream says."""
         self.ctime_ns, self.disk_bytes = status.st_ctime_ns, allocated(status)
         if (status.st_size, status.st_mtime_ns) != (self.size, self.mtime_ns):
             self.examined, self.size, self.mtime_ns = True, status.st_size, status.st_mtime_ns
@@ -207,14 +209,14 @@ class Stream:
         self._changed()
 
     def recognise_by(self, seam: Fingerprint) -> None:
-        """For when the bytes of its fingerprint are gone."""
+        """Replaces a fingerprint whose bytes are gone."""
         self.seam = self.fingerprint = seam
         self._changed()
 
     # The archive
 
     def add_piece(self, piece: Piece) -> None:
-        """In any order. What is skipped counts as expired, until a piece turns up that holds it."""
+        """Pieces may come in any order. What is skipped counts as expired, until it turns up."""
         totals, size = self.ledger.totals, piece.end - piece.start
         totals.written_bytes += max(piece.end - self.end, 0)
         totals.archived_bytes += size
@@ -246,6 +248,11 @@ class Stream:
             self.intent = "collapse" if may_have_collapsed else None
         self._changed()
 
+    def load_piece(self, piece: Piece) -> Piece:
+        """Takes the next of its saved pieces, whose bytes are booked already."""
+        self.pieces.append(piece := piece._replace(stream=self.id))
+        return piece
+
     def replace_piece(self, piece: Piece, *others: Piece) -> None:
         index = bisect.bisect_left(self.pieces, piece)
         self._require(self.pieces[index : index + 1] == [piece], "has no such piece")
@@ -276,7 +283,7 @@ class Stream:
         self._changed()
 
     def begin_cut(self, intent: Intent) -> None:
-        """Of a kind that moves bytes. Save this durably before the system call."""
+        """Announces a collapse or a truncate. Save this durably before the system call."""
         self._require(self.frozen and not self.intent, "is not ready for a cut")
         self.intent, self.size = intent, None
         self.cut_serial += 1
@@ -289,7 +296,7 @@ class Stream:
         self._changed()
 
     def lose_up_to(self, end: int, reason: str) -> int:
-        """What a truncate took that has not reached the archive. Returns how much is lost."""
+        """Books what a truncate took before it reached the archive. Returns how much is lost."""
         self.ledger.totals.written_bytes += end - self.end
         start, self.archived, self.end = self.archived, end, end
         return self._book_gone(start, end, reason)
@@ -311,6 +318,10 @@ class Stream:
         self._changed()
 
     # Delivery
+
+    def load_cursor(self, sink: str, cursor: Cursor) -> None:
+        self._require(cursor.offset <= self.end, "has a cursor past its end")
+        self.cursors[sink] = cursor
 
     def move_cursor(self, sink: str, cursor: Cursor) -> None:
         self.cursors[sink] = cursor

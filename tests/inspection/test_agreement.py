@@ -1,8 +1,12 @@
 """`logs` shows what a sink gets, and `status` says what /metrics does."""
 
+import os
+import time
+
 import pytest
 
 from logsidecar.inspection.places.volume import Volume
+from logsidecar.report import make_report
 from tests.inspection.support import archive, ray_logs, records, stamped, status_of, worker
 from tests.kubernetes.scraping import scrape
 from tests.support.ports import free_ports
@@ -71,6 +75,22 @@ def test_status_equals_the_metrics(logs, sidecars, receiver, sink, rotate_bytes)
     # The state is saved once a second.
     wait_for(agree, "agreement", timeout=20)
     assert compared[0]["sink_lag_bytes{down}"] == compared[0]["written_bytes_total"] > 0
+
+
+def test_lag_is_the_age_of_the_oldest_line_even_in_a_small_file_that_is_still_written(logs):
+    append(logs / "slow.log", b"old\n")
+    os.utime(logs / "slow.log", (time.time() - 3600,) * 2)
+    for n in range(20):
+        append(logs / f"{n}.log", text("a", 0, 100))
+    with open_store(logs) as store:
+        store.catalog.meta["sinks"], times = {"default": "stdout"}, {}
+        append(logs / "slow.log", b"new\n")
+        for stream in store.catalog.live():
+            store.live.refresh(stream)
+        for _ in range(2):
+            report = make_report(store.settings, store.catalog, {}, store.readers.of, times)
+            assert report.sinks[0].lag_seconds >= 3600
+    assert status_of(logs)["sinks"][0]["lag_seconds"] >= 3600
 
 
 def test_reading_changes_nothing_even_where_it_meets_damage(logs):

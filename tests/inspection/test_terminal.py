@@ -55,6 +55,7 @@ def test_groups_of_context_are_parted_as_grep_parts_them(logs):
     [
         ("wroker", "did you mean worker?"),
         ("--actor Trianer", "recent records have Trainer"),
+        ("--task train", "no record names one"),
         ("--pid 8", "recent records have 7"),
         ("--since 1h", "the newest record is from 2025-03-01 12:00:00"),
         ("--since 1h", "set --timezone"),

@@ -22,13 +22,19 @@ def cut(store):
     return asyncio.run(Rotator(store).attempts.cut(*store.catalog.live(), 0))
 
 
-def test_one_cut_of_a_jobs_log_takes_no_more_than_any_other(logs):
+def test_a_jobs_log_is_archived_in_turns_and_collapsed_once(logs):
     path = logs / "session_2026-01-02_03-04-05_6_7/logs/job-driver-a.log"
     path.parent.mkdir(parents=True)
     path.write_bytes(text("a", 0, 20_000))
     with open_store(logs) as store:
+        [stream], size = store.catalog.live(), path.stat().st_size
         assert cut(store)
-        assert 0 < store.catalog.live()[0].archived <= 256 * KIB
+        assert 0 < stream.archived <= 256 * KIB
+        assert path.stat().st_size == size
+        while cut(store):
+            pass
+        assert store.catalog.totals.collapses == 1
+        assert path.stat().st_size < 32 * KIB
 
 
 def test_a_writer_without_append_that_shows_itself_during_a_second_collapse(logs, monkeypatch):

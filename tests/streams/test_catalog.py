@@ -1,11 +1,15 @@
 """What the catalog saves, also after saves that failed."""
 
+import errno
 import sqlite3
+from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from logsidecar.streams import Catalog, Cursor, Fingerprint, Piece, Segment, Stream
 from logsidecar.streams.state import database, tables
+from tests.support.stores import open_store
 
 
 @pytest.fixture
@@ -69,3 +73,20 @@ def test_a_stream_is_settled_only_once_its_racy_cuts_are_told_of(catalog):
     catalog.remove_segment(segment, "")
     catalog.save()
     assert tables.stream_documents(catalog.connection) == {}
+
+
+def test_a_lock_that_is_taken_once_the_disk_has_room_is_let_go(logs):
+    with mock.patch.object(Path, "mkdir", side_effect=OSError(errno.ENOSPC, "full")):
+        opened = open_store(logs)
+    with opened as store:
+        assert not store.state.on_disk
+        store.keep_alive()
+    with open_store(logs) as store:
+        assert store.state.on_disk
+
+
+def test_an_old_sqlite_is_named_and_the_state_is_left_alone(logs, monkeypatch):
+    monkeypatch.setattr(sqlite3, "sqlite_version_info", (3, 22, 0))
+    with pytest.raises(OSError, match=r"3\.24 is needed"):
+        open_store(logs)
+    assert not (logs / ".logsidecar/damaged").exists()

@@ -8,6 +8,7 @@ import zlib
 
 import pytest
 
+from logsidecar.records import Timing
 from logsidecar.streams import Fingerprint, Stream, format
 from logsidecar.streams.model import FileId, Layout
 from tests.support.receiver import HANG
@@ -69,7 +70,8 @@ def test_what_is_written(state, logs, tmp_path):
     assert in_flight.keys() - {"through"} == {"created_ns", "position", "steps", "records"}
     [(_, kind, start, end, timing)] = in_flight["steps"]
     assert (kind, start, end) == ("read", len(text("a", 0, 1000)), len(text("a", 0, 1010)))
-    assert len(timing) == 4
+    assert Timing._fields == ("now_ns", "silent_s", "held_s", "final")
+    assert [isinstance(each, bool) for each in timing] == [False, False, False, True]
 
     header, _ = split_header(segments(logs)[0])
     assert list(header) == ["logsidecar", "root", "created_ns", "pieces", "frames", "about"]
@@ -102,6 +104,7 @@ def test_what_a_later_release_added_is_kept(state, logs, receiver):
     add = "UPDATE {} SET document = json_set(document, ?, 7) WHERE {}"
     query(state, add.format("streams", "1"), "$.later")
     query(state, add.format("meta", "key = 'totals'"), "$.later")
+    # The last of these goes with its batch, which must be replayed all the same.
     for path in ("$.later", "$.totals.later", "$.in_flight.later"):
         query(state, add.format("meta", "key = 'sink:default'"), path)
     query(state, "INSERT INTO meta VALUES ('later', '7')")
@@ -124,3 +127,5 @@ def test_what_a_later_release_added_is_kept(state, logs, receiver):
     assert kept == [7] * 4
     assert query(state, "SELECT json_extract(document, '$.later'), later FROM streams") == [(7, 7)]
     assert query(state, "SELECT later FROM cursors") == [(7,)]
+    for table in ("segments", "pieces"):
+        assert (7,) in query(state, f"SELECT later FROM {table}")

@@ -74,7 +74,7 @@ class Entries:
             lead_in *= 2
 
     def _is_in_parts(self, offset: int) -> bool:
-        """Where an oversized record is divided depends on where it began."""
+        """Whether an oversized record may be under way. Its parts depend on where it began."""
         reader, decoder = self._reader, Decoder(self._decoder.pipeline)
         step = decoder.step(reader, Cursor(offset), reader.end, RECORD_SPAN_BYTES, final=False)
         return not isinstance(step, Missing) and "split" in step.decoded.context

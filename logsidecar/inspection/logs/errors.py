@@ -8,8 +8,9 @@ from typing import Any
 
 from logsidecar.inspection.logs.entries import Entry
 from logsidecar.records.lines import without_colours
-from logsidecar.records.symptoms import CRASH, Symptom, symptom_of
+from logsidecar.records.symptoms import Symptom, symptom_of
 from logsidecar.records.text import label
+from logsidecar.records.traces import CRASH
 
 MAX_DISTINCT = 1000
 _MAX_HEADLINE_CHARS = 300

@@ -68,7 +68,7 @@ def _about_fields(query: Query, sample: list[Entry]) -> Iterator[str]:
         if Filter(Query(fields={option: wanted})).select(sample):
             continue
         seen = {str(value) for each in sample for value in map(each.field, FIELDS[option]) if value}
-        known = _listed(_near(wanted, seen) or sorted(seen))
+        known = seen and _listed(_near(wanted, seen) or sorted(seen))
         yield f"--{option}: " + (f"recent records have {known}" if seen else "no record names one")
 
 

@@ -65,7 +65,7 @@ class Filter:
         if self._query.exclude and self._query.exclude.match(reader.name):
             return False
         known = stream_fields(reader.stream) if self._tests else {}
-        marked = _MARKED if self._tests and ray.has_markers(reader.stream.path) else ()
+        marked = _MARKED if self._tests and ray.has_markers(reader.stream.first_path) else ()
         return all(
             any(test(known.get(name)) for name in FIELDS[option])
             or (option in marked and FIELDS[option][0] not in known)

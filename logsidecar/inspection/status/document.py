@@ -38,7 +38,7 @@ def status(volume: Volume) -> Document:
     settings = replace(volume.settings, disk_bytes=meta.get("budget_bytes", 0), **saved)
     by_id = {reader.saved.id: reader for reader in readers}
     live = {reader.saved: size for reader, size in on_disk.items()}
-    report = make_report(settings, catalog, live, lambda stream: by_id.get(stream.id))
+    report = make_report(settings, catalog, live, lambda stream: by_id.get(stream.id), {})
     return {
         "running": owner is not None,
         "owner": owner,

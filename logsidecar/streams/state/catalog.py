@@ -56,14 +56,11 @@ class Catalog(Ledger):
         for piece in tables.pieces(db):
             if stream := loaded.get(piece.stream):
                 segment = self.segments[piece.segment]
-                stream.pieces.append(piece._replace(stream=stream.id, segment=segment.name))
-                segment.pieces.append(stream.pieces[-1])
+                segment.pieces.append(stream.load_piece(piece._replace(segment=segment.name)))
         for name in self.sinks:
             for key, cursor in tables.cursors(db, name):
                 if stream := (self.streams if name in sinks else loaded).get(key):
-                    if cursor.offset > stream.end:
-                        raise ValueError(f"an offset lies past the end of {stream.file}")
-                    stream.cursors[name] = cursor
+                    stream.load_cursor(name, cursor)
 
     def save(self) -> None:
         """Commits without syncing. If it fails, everything is saved by the next call instead."""

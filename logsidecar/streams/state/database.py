@@ -22,6 +22,8 @@ def open_in_memory() -> sqlite3.Connection:
 
 def open_for_writing(state_dir: Path, wal_bytes: int) -> sqlite3.Connection:
     """Sets a damaged file aside and starts a new one."""
+    if sqlite3.sqlite_version_info < (3, 24):  # its syntax errors would pass for damage
+        raise OSError(f"this Python has SQLite {sqlite3.sqlite_version}, and 3.24 is needed")
     try:
         return _open(state_dir / DATABASE, wal_bytes)
     except sqlite3.DatabaseError as error:

@@ -95,7 +95,7 @@ def pod_directory(settings: Settings) -> str:
 
 
 def session_and_name(stream: StreamName) -> tuple[str, str]:
-    return ray.locate(stream.path) or (NO_SESSION, stream.file)
+    return ray.locate(stream.first_path) or (NO_SESSION, stream.file)
 
 
 def segment_key(
