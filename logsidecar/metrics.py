@@ -12,8 +12,6 @@ from logsidecar import __version__
 from logsidecar.account import Report
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-# A scraper that stalls must not use up the time that there is to drain.
-_CLOSE_TIMEOUT_S = 0.25
 
 # Rows are (name, attribute, help). A name that ends in _total is a counter, any other a gauge.
 _OF_REPORT = (
@@ -98,12 +96,8 @@ async def serve(
 
     app = web.Application()
     app.add_routes([web.get("/metrics", metrics), web.get("/healthz", healthz)])
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=_CLOSE_TIMEOUT_S)
+    runner = web.AppRunner(app, access_log=None)
     await runner.setup()
     host, port = address
-    try:
-        await web.TCPSite(runner, host or None, port).start()
-    except BaseException:
-        await runner.cleanup()
-        raise
+    await web.TCPSite(runner, host or None, port).start()
     return runner.cleanup

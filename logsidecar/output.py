@@ -11,7 +11,7 @@ def wants_colour(fd: int) -> bool:
 
 
 def write_all(
-    fd: int, data: bytes, wrote: Callable[[int], object] = int, step: int = sys.maxsize
+    fd: int, data: bytes, wrote: Callable[[int], object] = lambda _: None, step: int = sys.maxsize
 ) -> None:
     """Tells `wrote` the size of each write, which is at most `step`."""
     rest = memoryview(data)

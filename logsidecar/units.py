@@ -1,4 +1,4 @@
-"""Sizes and durations as people read them."""
+"""Sizes, durations and counts as people read them."""
 
 KIB = 1024
 MIB = 1024 * KIB
@@ -18,3 +18,7 @@ def format_duration(seconds: float) -> str:
         if seconds >= scale:
             return f"{seconds / scale:.1f}".removesuffix(".0") + unit
     return f"{seconds:.1f}".removesuffix(".0") + "s"
+
+
+def count_files(count: int) -> str:
+    return "1 file" if count == 1 else f"{count:,} files"

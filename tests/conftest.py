@@ -16,7 +16,12 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 # Each of these shares costly fixtures, or needs too much of the machine to run twice at once.
-_ON_ONE_WORKER = ("tests/kubernetes/", "tests/ray/", "tests/test_examples.py", "/test_search.py")
+_ON_ONE_WORKER = (
+    "tests/kubernetes/",
+    "tests/ray/",
+    "tests/test_examples.py",
+    "/logs/test_search.py",
+)
 
 
 def pytest_xdist_auto_num_workers():

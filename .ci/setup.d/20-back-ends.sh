@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# What tests/sinks needs: OpenSearch, an S3 server, Azure's emulator and an OTLP collector.
+# What tests/delivery/sinks needs: OpenSearch, an S3 server, Azure's emulator and an OTLP collector.
 # The servers start in the background, and the tests wait for them.
 
 conda_install opensearch opensearch=3.5

@@ -76,13 +76,16 @@ class Batcher:
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
         """Meanwhile the schedule has every stream that the sink is behind on."""
-        for stream in self._catalog.streams.values():
-            self._on_change(stream)
+        self.schedule_all()
         self._catalog.listeners.append(self._on_change)
         try:
             yield
         finally:
             self._catalog.listeners.remove(self._on_change)
+
+    def schedule_all(self) -> None:
+        for stream in self._catalog.streams.values():
+            self._on_change(stream)
 
     def _on_change(self, stream: Stream) -> None:
         if self.is_behind(stream):
@@ -131,6 +134,7 @@ class Batcher:
         except Exception as error:  # one bad file never stops the others
             again_after_s = _UNREADABLE_S
             self._warnings.bug(f"cannot decode {stream.file}", error)
+            self._warnings.warn("decode", f"cannot decode {stream.file}; it is tried again")
         if again_after_s is None:
             self.schedule.remove(stream)
         elif again_after_s <= 0:

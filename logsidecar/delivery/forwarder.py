@@ -44,7 +44,7 @@ class Forwarder:
         self._sender = sender.Sender(sink, self.backoff)
         self._refusals = Refusals(store.settings, self.name)
         self._filling_since: float | None = None
-        self._draining = self._is_open = False
+        self._draining = self.is_open = False
 
     async def run(self) -> None:
         """Returns once it is drained, or cannot be. Of all trouble it raises only StateLost."""
@@ -83,16 +83,17 @@ class Forwarder:
 
     async def _open(self) -> None:
         """A Secret that is mounted late brings a file that was missing at the start."""
-        while not self._is_open:
+        while not self.is_open:
             try:
                 with self.backoff.watching():
                     await self._sink.open()
-                self._is_open = True
+                self.is_open = True
             except Outage as outage:
                 await self.backoff.failed(LastingOutage(f"it cannot be set up: {outage}"))
 
     def drain(self, goals: Mapping[Stream, int]) -> None:
         """Delivers up to these offsets, holding nothing back, and then ends."""
+        self._batcher.schedule_all()  # with --once, its task has not begun yet
         self._batcher.goals, self._draining = dict(goals), True
         # Without a backlog, a traceback reads better after the output that led to it.
         has_backlog = sum(self.lag().values()) > _NO_BACKLOG_BYTES or self._totals.failing

@@ -10,6 +10,8 @@ class Progress:
         self.refused: dict[int, str] = {}  # for good: the reason by index
         self.unnamed_refusals = 0
         self.unnamed_reason = ""
+        self.is_taking = False  # the back end has taken a request, and objected to none since
+        self._blamed: list[tuple[range, Receipt]] = []
         self._done = bytearray(b"\1" * through)
         self.extend(batch)
 
@@ -36,6 +38,24 @@ class Progress:
 
     def note_receipt(self, part: range, receipt: Receipt) -> None:
         self.mark_done(part)
+        self.is_taking = True
         self.refused |= {part[at]: reason for at, reason in receipt.refused.items()}
         self.unnamed_refusals += receipt.unnamed_refusals
         self.unnamed_reason = receipt.unnamed_reason or self.unnamed_reason
+
+    def blame(self, part: range, receipt: Receipt) -> None:
+        """Notes a request of which every record was refused, until `settle_blame`."""
+        self.mark_done(part)
+        self._blamed.append((part, receipt))
+
+    def settle_blame(self) -> str | None:
+        """It stands if the back end takes others. If not, they are left, and this says why."""
+        reason = None
+        while self._blamed:
+            part, receipt = self._blamed.pop()
+            if self.is_taking:
+                self.note_receipt(part, receipt)
+            else:
+                self._done[part.start : part.stop] = bytes(len(part))
+                reason = next(iter(receipt.refused.values()), receipt.unnamed_reason)
+        return reason

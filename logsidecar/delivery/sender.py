@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import islice
 
 from logsidecar.delivery.progress import Progress
 from logsidecar.delivery.retrying import Backoff
 from logsidecar.delivery.search import Extend, Pause, Search, Send, Sent
-from logsidecar.delivery.sink import Batch, Outage, Rejected, Request, Sink, TooLarge
+from logsidecar.delivery.sink import Batch, Outage, Receipt, Rejected, Request, Sink, TooLarge
 from logsidecar.units import KIB
 
 # A back end that refuses everything as too large teaches no smaller limit than this.
@@ -26,7 +27,7 @@ class Sender:
         self._max_bytes = sink.limits.request_bytes  # less, once the back end has refused a size
         self._record_bytes = 1.0  # in the latest request
         self._latest: tuple[range, Request] | None = None  # until it is through
-        self._accepted = 0
+        self._parallel, self._accepted = sink.limits.parallel_requests, 0
 
     @property
     def activity(self) -> tuple[int, int]:
@@ -79,18 +80,29 @@ class Sender:
                 progress.extend(self._sink.prepare(progress.batch))
 
     async def attempt(self, progress: Progress, part: range) -> Sent:
-        """Sends as many requests as may go at once. Raises Outage."""
-        left = [part] if self._sink.raw else progress.left_in(part)
-        requests: list[tuple[range, Request]] = []
-        while left and len(requests) < self._sink.limits.parallel_requests:
-            requests.append(self._request_from(progress.batch, left[0]))
-            left[:1] = filter(None, [range(requests[-1][0].stop, left[0].stop)])
-        sends = (self._send_one(progress, *each) for each in requests)
-        errors = [each for each in await asyncio.gather(*sends, return_exceptions=True) if each]
+        """Sends until the back end takes a request or objects, or none is left. Raises Outage."""
+        accepted, stop, errors = self._accepted, part.start, list[BaseException]()
+        while accepted == self._accepted and not errors:
+            if not (left := [part] if self._sink.raw else progress.left_in(part)):
+                break
+            requests = list(islice(self._requests(progress.batch, left), self._parallel))
+            stop = max(stop, requests[-1][0].stop)
+            sends = (self._send_one(progress, *each) for each in requests)
+            errors = [each for each in await asyncio.gather(*sends, return_exceptions=True) if each]
+        progress.is_taking &= not errors
+        doubt = progress.settle_blame()
         for error in errors:
             if not isinstance(error, Rejected):
                 raise error
-        return Sent(left[0].start if left else part.stop, str(errors[0]) if errors else None)
+        if errors or doubt is not None:
+            return Sent(stop, str(errors[0]) if errors else doubt)
+        return Sent(left[0].start if (left := progress.left_in(part)) else part.stop, None)
+
+    def _requests(self, batch: Batch, parts: list[range]) -> Iterator[tuple[range, Request]]:
+        for part in parts:
+            yield (first := self._request_from(batch, part))
+            while part := part[len(first[0]) :]:
+                yield (first := self._request_from(batch, part))
 
     def _request_from(self, batch: Batch, part: range) -> tuple[range, Request]:
         """Of as many of the part's first records as fit."""
@@ -108,15 +120,18 @@ class Sender:
     async def _send_one(self, progress: Progress, part: range, request: Request) -> None:
         try:
             receipt = await self._sink.send(request)
-        except TooLarge:
+        except TooLarge as error:
+            if request.size <= _MIN_LEARNED_BYTES:
+                raise
             if len(part) > 1:
                 self._max_bytes = max(request.size // 2, _MIN_LEARNED_BYTES)
-            raise
+                return
+            receipt = Receipt({0: f"{error}: {request.size} bytes"})
         finally:
             for stored in request.stored:
                 progress.mark_done(part[stored.start : stored.stop])
         if 0 < len(part) <= len(receipt.refused) + receipt.unnamed_refusals:
-            raise Rejected(next(iter(receipt.refused.values()), receipt.unnamed_reason))
+            return progress.blame(part, receipt)
         progress.note_receipt(part, receipt)
         self._accepted, self._latest = self._accepted + 1, None
         if request.size > self._max_bytes // 2:

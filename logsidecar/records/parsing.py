@@ -23,12 +23,13 @@ _LEVEL_AFTER_STAMP = (
 _HEAD = re.compile(
     rf"\n(?:(?:{traces.WRITER_PREFIX}|)(?:\[|({_UPPER}):? ++\[?|)"
     rf"({MINUTE}):({SECOND})(?:[.,](\d{{1,6}}+)\d*+|)({ZONE}|)(?(1)|(?:{_LEVEL_AFTER_STAMP}|))"
-    rf"|(\{{| ++\{{|[\w.@]{{1,40}}+=|[IWEF]\d{{4}}|\[?(?:{_UPPER})\b|\(|\[rank|\[[IWEF]\d)|)",
+    rf"|(\{{| ++\{{|[\w.@]{{1,40}}+=|[IWEF]\d{{4}}|\[?(?:{_UPPER})\b|\(|\[rank|\[[IWEF]\d)|)"
+    r"[^\n]*+",  # which passes over the rest of a line sooner than the search does
     re.ASCII,
 )
 # The commonest of those heads, at half the cost. It too matches at every line.
 _USUAL_HEAD = re.compile(
-    rf"\n(?:\[?+({USUAL_STAMP}){_GAP}++([DIWECF](?= \d++ \d++\])|{_UPPER})\b|)", re.ASCII
+    rf"(?a)\n(?:\[?+({USUAL_STAMP}){_GAP}++([DIWECF](?= \d++ \d++\])|{_UPPER})\b|)[^\n]*+"
 )
 _PREFIX = re.compile(traces.WRITER_PREFIX)
 _GLOG = re.compile(rf"\[?([IWEF])(\d{{4}})?(\d\d)(\d\d) (\d\d:\d\d):({SECOND})\.(\d+) ", re.ASCII)

@@ -71,8 +71,7 @@ class Budget:
                 await self._retention.expire(self._settings.max_age)
         totals = self._catalog.totals
         before = totals.archived_bytes, totals.removed_files
-        pressed = self._is_pressed()
-        if pressed:
+        if pressed := self._is_pressed():
             await self._relieve()
         max_files = self._settings.max_files
         if 0 < max_files < len(self._catalog.streams):

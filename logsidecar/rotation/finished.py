@@ -48,8 +48,7 @@ class FinishedFiles:
 
     async def remove(self, streams: Sequence[Stream]) -> None:
         """Raises OSError if the archive cannot be written."""
-        aside = [stream for stream in streams if self._rename_aside(stream)]
-        if not aside:
+        if not (aside := [stream for stream in streams if self._rename_aside(stream)]):
             return
         try:
             self._state.save()

@@ -15,12 +15,12 @@ from logsidecar.delivery.forwarder import Forwarder
 from logsidecar.delivery.sink import Outage
 from logsidecar.report import Times, make_report
 from logsidecar.rotation.rotator import Rotator
-from logsidecar.sidecar.progress import ShowProgress
+from logsidecar.sidecar.progress_bar import ShowProgress
 from logsidecar.sidecar.sinks import OpenedSink
 from logsidecar.streams import StateLost, Store
 from logsidecar.streams.state.lock import HEARTBEAT_S
 from logsidecar.streams.tailing.tracker import Tracker
-from logsidecar.units import format_size
+from logsidecar.units import count_files, format_size
 
 log = logging.getLogger(__name__)
 
@@ -35,8 +35,9 @@ def _first_and_count(first: str, count: int) -> str:
 
 
 class Loops:
-    def __init__(self, store: Store) -> None:
-        self._store = store
+    def __init__(self, store: Store, sinks: list[OpenedSink]) -> None:
+        """`sinks` is kept up to date, as it outlives these loops if the state is lost."""
+        self._store, self._sinks = store, sinks
         self._settings = settings = store.settings
         use_events = settings.watch and not settings.once
         self._tracker = Tracker(store.catalog, store.live, store.discovery, use_events)
@@ -46,7 +47,7 @@ class Loops:
         self._delivering: dict[Forwarder, asyncio.Task[None]] = {}
 
     @contextlib.asynccontextmanager
-    async def running(self, sinks: list[OpenedSink], *, all_is_new: bool) -> AsyncIterator[None]:
+    async def running(self, *, all_is_new: bool) -> AsyncIterator[None]:
         """The first loop to fail ends the others and the body, and its error is raised."""
         try:
             async with self._group:
@@ -56,7 +57,10 @@ class Loops:
                 beating = self._group.create_task(self._keep_alive())
                 earlier = self._store.catalog.meta.get("sinks", {})
                 self._store.catalog.meta["sinks"] = {}
-                for each in sinks:
+                names = {each.settings.name for each in self._sinks}
+                for name in self._store.catalog.sinks.keys() - names:
+                    self._store.catalog.remove_sink(name)
+                for each in self._sinks:
                     self._start(each, earlier, all_is_new=all_is_new or self._store.rebuilt)
                 tell_of_former_sinks(self._store.catalog)
                 self._store.state.save()
@@ -72,7 +76,7 @@ class Loops:
             raise first from None
 
     def add_sink(self, opened: OpenedSink) -> None:
-        self._store.catalog.add_sink(opened.settings.name)
+        self._sinks.append(opened)
         self._start(opened, {}, all_is_new=False)
 
     async def remove_sink(self, name: str) -> None:
@@ -84,15 +88,20 @@ class Loops:
         self._store.catalog.remove_sink(name)
         del self._store.catalog.meta["sinks"][name]
         tell_of_former_sinks(self._store.catalog)
+        self._sinks.remove(opened := next(s for s in self._sinks if s.settings.name == name))
+        await opened.sink.close()
 
     def _start(self, opened: OpenedSink, earlier: dict[str, str], *, all_is_new: bool) -> None:
         (chosen, sink, problem), url = opened, opened.settings.shown_url
+        if chosen.name not in self._store.catalog.sinks:
+            self._store.catalog.add_sink(chosen.name)
         before = earlier.get(chosen.name, url)
         moved = f", going on where {before} stopped" if before != url else ""
         log.info("sink %s: %s%s", chosen.name, url, moved)
         self._store.catalog.meta["sinks"][chosen.name] = url
         enrol(self._store, chosen, all_is_new=all_is_new)
         forwarder = Forwarder(self._store, chosen, sink, lambda: self.rotator.is_behind)
+        forwarder.is_open = not problem
         if problem:
             forwarder.backoff.note(Outage(problem))
         self._delivering[forwarder] = self._group.create_task(forwarder.run())
@@ -114,8 +123,7 @@ class Loops:
             limit, how = format_size(settings.rotate_bytes), self.rotator.filesystems.describe()
             archive = f"{settings.compression} archive in {settings.state_dir}"
             rotation = f"rotating at {limit} by {how}; {archive}, {budget} budget"
-        files = f"{count} file{'' if count == 1 else 's'}"
-        log.info("watching %s for %s: %s", settings.dir, settings.include, files)
+        log.info("watching %s for %s: %s", settings.dir, settings.include, count_files(count))
         log.info("%s", rotation)
         if ray.locate(f"{settings.state_dir}/_"):
             log.warning("the archive is inside Ray's logs/; set LOGSIDECAR_STATE_DIR to outside it")

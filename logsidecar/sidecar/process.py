@@ -19,7 +19,7 @@ from logsidecar.exits import BAD_SETTINGS, FAILURE, SUCCESS, UNDELIVERED
 from logsidecar.messages import QueuedHandler, one_line
 from logsidecar.settings import Settings, SettingsError
 from logsidecar.sidecar.loops import Loops
-from logsidecar.sidecar.progress import progress_bar
+from logsidecar.sidecar.progress_bar import progress_bar
 from logsidecar.sidecar.signals import Shutdown
 from logsidecar.sidecar.sinks import OpenedSink, open_sink
 from logsidecar.streams import NewerFormat, StateLost, Store, files
@@ -154,9 +154,9 @@ class _Process:
     ) -> list[str]:
         sound = False
         try:
-            self._loops = loops = Loops(store)
+            self._loops = loops = Loops(store, self._sinks)
             try:
-                async with loops.running(self._sinks, all_is_new=all_is_new):
+                async with loops.running(all_is_new=all_is_new):
                     gc.freeze()
                     self._start_command()
                     if self._command or not self._settings.once:

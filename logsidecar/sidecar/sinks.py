@@ -25,8 +25,8 @@ async def open_sink(chosen: SinkSettings, settings: Settings) -> OpenedSink:
         sink = create_sink(chosen, settings)
     except SettingsError as error:
         sink = InvalidSink(str(error))
+    await asyncio.sleep(0)  # other sinks' imports must not count as this one's time
     opening = asyncio.create_task(sink.open())
-    # Unlike a timeout, this does not wait for a cancelled task to close its stalled file.
     await asyncio.wait([opening], timeout=_OPEN_S)
     if opening.cancel():
         problem = f"its files gave no answer in {_OPEN_S}s"

@@ -82,8 +82,7 @@ class Archive:
             if stream and _is_new_to(stream, header):
                 pieces.append(Piece(stream.id, header.start, header.end, name, at))
             at += header.size
-        segment = Segment(name, disk_bytes, 0, created_ns)
-        self._catalog.add_segment(segment, pieces)
+        self._catalog.add_segment(Segment(name, disk_bytes, 0, created_ns), pieces)
 
     def delete(self, segment: Segment, reason: str) -> None:
         (self.state_dir / segment.name).unlink(missing_ok=True)

@@ -135,8 +135,7 @@ def read_frame(file: IO[bytes], header: Header, index: int) -> bytes:
 
 
 def read_content(file: IO[bytes], header: Header) -> Iterator[bytes]:
-    for index in range(len(header.frames)):
-        yield read_frame(file, header, index)
+    return (read_frame(file, header, index) for index in range(len(header.frames)))
 
 
 def piece_starts(header: Header) -> list[int]:
@@ -177,8 +176,7 @@ class Segments:
 
     def _read_header(self, name: str) -> tuple[Header, list[int]]:
         with self._open(name) as file:
-            header = read_header(file)
-        return header, piece_starts(header)
+            return (header := read_header(file)), piece_starts(header)
 
     def _read_frame(self, name: str, index: int) -> bytes:
         with self._open(name) as file:

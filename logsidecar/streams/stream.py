@@ -105,7 +105,7 @@ class Stream:
     @property
     def delivered(self) -> int:
         """Every sink has what lies before this offset."""
-        return min((self.cursor(sink).offset for sink in self.ledger.sinks), default=0)
+        return min([self.cursors.get(sink, _UNREAD).offset for sink in self.ledger.sinks] or [0])
 
     def cursor(self, sink: str) -> Cursor:
         return self.cursors.get(sink, _UNREAD)

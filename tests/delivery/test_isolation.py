@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 
@@ -59,6 +60,38 @@ def test_a_token_file_that_stalls_from_the_start(sidecars, logs, receiver, sink,
     assert sidecar.stop() == 3
     result = cli("check", logs, sink_web__timeout="0.1s", **settings)
     assert (result.returncode, "no answer" in result.stdout) == (1, True)
+
+
+def test_a_token_file_that_opens_and_then_stalls(sidecars, logs, receiver, sink, tmp_path):
+    os.mkfifo(token := tmp_path / "token")
+    settings = {"sink_web": receiver.url, "sink_web__token_file": token, "drain_timeout": "2s"}
+    with token.open("rb+", buffering=0):
+        sidecar = sidecars.start(logs, sink=sink.as_uri(), **settings).ready()
+        append(logs / "app.log", b"line\n")
+        wait_for(lambda: messages(sink))
+        assert sidecar.stop() == 3
+        assert "sink web still lacks 5 B" in sidecar.stderr
+        assert cli("check", logs, sink_web__timeout="0.1s", **settings).returncode == 1
+
+
+def test_a_buckets_key_file_that_stalls(sidecars, logs, receiver, sink, tmp_path):
+    pytest.importorskip("obstore")
+    os.mkfifo(key := tmp_path / "key.json")
+    bucket = {"sink_keep": "gs://logs", "sink_keep__endpoint": receiver.url}
+    env = {"GOOGLE_SERVICE_ACCOUNT": str(key)}
+    sidecars.start(logs, env=env, sink=sink.as_uri(), rotate_bytes="64KiB", **bucket).ready()
+    assert_the_rest_goes_on(logs / "app.log", lambda: messages(sink), 0)
+
+
+def test_a_token_file_that_is_away_for_a_moment_of_the_drain(sidecars, logs, receiver, tmp_path):
+    (token := tmp_path / "token").write_text("first")
+    sidecar = sidecars.start(logs, sink=receiver.url, sink__token_file=token).ready()
+    token.unlink()
+    append(logs / "app.log", b"half a line, which only the drain sends")
+    sidecar.process.send_signal(signal.SIGTERM)
+    sidecar.wait_until_said("is failing")
+    token.write_text("second")
+    assert (sidecar.process.wait(timeout=60), len(receiver.records)) == (0, 1)
 
 
 def test_a_file_sink_on_a_mount_that_hangs(sidecars, logs, receiver, tmp_path):

@@ -2,6 +2,9 @@
 
 import random
 
+import pytest
+
+from logsidecar.delivery.sink import Receipt, Rejected
 from logsidecar.delivery.sinks.http import WebhookSink
 from tests.delivery.sinks.support.direct import Driver, records
 
@@ -17,3 +20,32 @@ def test_no_request_is_over_the_limit_whatever_the_records_sizes(receiver, monke
     too_large = [len(each.records) for each in receiver.requests if len(each.body) > 20_000]
     assert too_large == [1]
     assert len(receiver.requests) < 2 * sum(len(each.body) for each in receiver.requests) / 20_000
+
+
+@pytest.mark.parametrize("place", [0, 1])
+def test_a_record_over_a_learned_size_is_refused_at_either_end_of_a_batch(receiver, place):
+    receiver.respond = lambda request: 413 if len(request.body) > 20_000 else 200
+    texts = ["small"]
+    texts.insert(place, "x" * 60_000)
+    driver = Driver(receiver.url, compress="none")
+    for _ in range(2):
+        assert list(driver.send(records(texts)).refused) == [place]
+    driver.close()
+    assert receiver.messages == ["small"] * 2
+
+
+@pytest.mark.parametrize("texts", [["ok"] + ["old"] * 900, ["old"] * 900 + ["ok"], ["old"] * 900])
+def test_whole_requests_are_refused_for_good_only_if_another_is_taken(receiver, monkeypatch, texts):
+    async def send(self, request):
+        found = [text for run in request.batch.records for text in run.messages]
+        return Receipt(unnamed_refusals=found.count("old"), unnamed_reason="too old")
+
+    monkeypatch.setattr(WebhookSink, "limits", WebhookSink.limits._replace(request_bytes=20_000))
+    monkeypatch.setattr(WebhookSink, "send", send)
+    driver = Driver(receiver.url)
+    if "ok" in texts:
+        assert driver.send(records(texts)).unnamed_refusals == 900
+    else:
+        with pytest.raises(Rejected, match="too old"):
+            driver.send(records(texts))
+    driver.close()

@@ -89,7 +89,7 @@ def test_lag_is_the_age_of_the_oldest_line_even_in_a_small_file_that_is_still_wr
             store.live.refresh(stream)
         for _ in range(2):
             report = make_report(store.settings, store.catalog, {}, store.readers.of, times)
-            assert report.sinks[0].lag_seconds >= 3600
+            assert report.sinks[0].lag_s >= 3600
     assert status_of(logs)["sinks"][0]["lag_seconds"] >= 3600
 
 

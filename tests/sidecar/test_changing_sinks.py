@@ -20,18 +20,21 @@ async def until(condition):
 
 
 def run(logs, sink, receiver, scenario, **settings):
-    """The scenario is given the loops, the catalog and a second sink, which is not yet added."""
+    """The scenario is given the loops, the catalog and a way to open a second sink."""
+
+    def web():
+        settings = settings_for(logs, sink_web=receiver.url)
+        return open_sink(settings.sinks[0], settings)
 
     async def main():
         with open_store(logs, sink=sink.as_uri(), rotate_bytes="32KiB", **settings) as store:
-            first = await open_sink(store.settings.sinks[0], store.settings)
-            second = await open_sink(
-                settings_for(logs, sink_web=receiver.url).sinks[0], store.settings
-            )
-            loops = Loops(store)
-            async with loops.running([first], all_is_new=False):
-                await scenario(loops, store.catalog, second)
-            await second.sink.close()
+            sinks = [await open_sink(store.settings.sinks[0], store.settings)]
+            loops = Loops(store, sinks)
+            async with loops.running(all_is_new=False):
+                await scenario(loops, store.catalog, web)
+            assert [each.settings.name for each in sinks] == list(store.catalog.sinks)
+            for each in sinks:
+                await each.sink.close()
 
     asyncio.run(main())
     return status_of(logs, "--verify")
@@ -45,7 +48,7 @@ def test_a_new_sink_gets_all_that_the_volume_holds(logs, sink, receiver):
         (logs / "gone.log").unlink()
         await until(lambda: not catalog.streams)
         append(logs / "app.log", text("a", 0, 10))
-        loops.add_sink(web)
+        loops.add_sink(await web())
         await until(lambda: lines("a", 0, 10)[-1] in receiver.messages)
         await until(lambda: not catalog.lag_bytes("web") and not catalog.lag_bytes("default"))
         kept = text("gone", 0, 2000)[: stream.archived].decode().splitlines()
@@ -58,7 +61,7 @@ def test_a_new_sink_gets_all_that_the_volume_holds(logs, sink, receiver):
 @pytest.mark.parametrize("in_flight", [False, True])
 def test_a_sink_that_comes_back_goes_on_where_it_stopped(logs, sink, receiver, in_flight):
     async def scenario(loops, catalog, web):
-        loops.add_sink(web)
+        loops.add_sink(await web())
         append(logs / "app.log", text("a", 0, 100))
         await until(lambda: catalog.sinks["web"].delivered_records == 100)
         if in_flight:
@@ -70,7 +73,7 @@ def test_a_sink_that_comes_back_goes_on_where_it_stopped(logs, sink, receiver, i
         append(logs / "app.log", text("a", 110 if in_flight else 100, 3000))
         await until(lambda: len(messages(sink)) == 3000)
         assert len(receiver.records) == 100
-        loops.add_sink(web)
+        loops.add_sink(await web())
         await until(lambda: catalog.sinks["web"].delivered_records == 3000)
 
     run(logs, sink, receiver, scenario)
@@ -81,7 +84,7 @@ def test_a_sink_that_comes_back_goes_on_where_it_stopped(logs, sink, receiver, i
 def test_a_removed_sink_holds_nothing_back(logs, sink, receiver):
     async def scenario(loops, catalog, web):
         receiver.stop()
-        loops.add_sink(web)
+        loops.add_sink(await web())
         append(logs / "app.log", text("a", 0, 3000))
         await until(lambda: len(messages(sink)) == 3000 and segments(logs))
         await loops.remove_sink("web")

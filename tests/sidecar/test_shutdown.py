@@ -127,3 +127,11 @@ def _read(terminal):
         return os.read(terminal, 65536)
     except BlockingIOError:
         return b""
+
+
+def test_once_with_a_backlog_sends_error_files_first_and_in_order(logs, sink):
+    names = ["a.err", "b.err", "d.err.1", "d.err", "a.out", "z.log"]
+    for name in names:
+        (logs / name).write_text("x" * 1000 + "\n")
+    assert cli("run", logs, "--once", sink=sink.as_uri()).returncode == 0
+    assert [each["file"] for each in read_ndjson(sink)] == names

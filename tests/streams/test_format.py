@@ -11,6 +11,7 @@ import pytest
 from logsidecar.records import Timing
 from logsidecar.streams import Fingerprint, Stream, format
 from logsidecar.streams.model import FileId, Layout
+from tests.records.decoding import WORKER, Follower
 from tests.support.receiver import HANG
 from tests.support.sidecar import REPOSITORY, cli, wait_for
 from tests.support.writers import append, assert_same, lines, segments, text
@@ -19,6 +20,7 @@ TOTALS = """written_bytes archived_bytes compressed_bytes expired_bytes dropped_
     collapses punches racy_cuts removed_files damaged_segments rotation_errors"""
 SINK_TOTALS = """delivered_bytes delivered_records filtered_bytes filtered_records refused_bytes
     refused_records dropped_bytes skipped_bytes failures last_error last_error_ns failing"""
+TRACE, CLOCK = "Traceback (most recent call last):\n", {"previous", "second_pass"}
 LIVE = "path ctime_ns text direct written appends last_shift identity layout tail seam markers"
 
 
@@ -129,3 +131,27 @@ def test_what_a_later_release_added_is_kept(state, logs, receiver):
     assert query(state, "SELECT later FROM cursors") == [(7,)]
     for table in ("segments", "pieces"):
         assert (7,) in query(state, f"SELECT later FROM {table}")
+
+
+@pytest.mark.parametrize(
+    ("settings", "written", "keys"),
+    [
+        ({}, "a\n".encode("utf-16"), {"encoding": None}),
+        ({"file": WORKER}, ":job_id:01000000\n", {"markers": {"job_id"}}),
+        ({}, "half", {"line": {"half_sent"}}),
+        ({}, "x" * 200_000, {"line": {"parts_sent"}, "split": {"time", "level"}}),
+        ({}, TRACE + '  File "a", line 1\n' * 3000, {"group": {"state", "parts_sent"}}),
+        ({"timezone": "Europe/Paris"}, "2026-10-25 02:30:00 a\n", {"clock": CLOCK}),
+        ({"sink__repeats": "1m"}, "a\na\n", {"filters": {"REPEATS"}}),
+        ({"sink__rate_limit": 1}, "a\nb\n", {"filters": {"RATE_LIMIT"}}),
+    ],
+    ids=range(8),
+)
+def test_the_keys_of_a_cursors_context(settings, written, keys):
+    follower = Follower(**settings)
+    follower.write(written)
+    before = follower.context
+    follower.wait(4)
+    saved = follower.context | before
+    assert keys.keys() <= saved.keys()
+    assert all(saved[key].keys() == inner for key, inner in keys.items() if inner)

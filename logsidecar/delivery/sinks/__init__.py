@@ -81,7 +81,7 @@ class InvalidSink(Sink):
     async def open(self, *_: object, **__: object) -> NoReturn:
         raise Outage(self._problem)
 
-    send = check = open
+    send = check = open  # every call is the same outage
 
 
 def missing_extra(subject: str, extra: str, error: ImportError) -> SettingsError:

@@ -46,15 +46,12 @@ class FileSink(LineSink):
             raise Outage(str(self._sink.invalid_url(_NOT_A_DIRECTORY)))
 
     async def position(self) -> list[int] | None:
-        try:
-            try:
-                status = await aiofiles.os.stat(self._path, executor=self._thread)
-            except FileNotFoundError:
+        with contextlib.suppress(OSError):  # `send` will say why
+            if not await aiofiles.os.path.exists(self._path, executor=self._thread):
                 await self._thread.run(lambda: os.close(self._open()))
-                status = await aiofiles.os.stat(self._path, executor=self._thread)
-        except OSError:
-            return None  # `send` will say why
-        return [status.st_ino, status.st_size] if stat.S_ISREG(status.st_mode) else None
+            status = await aiofiles.os.stat(self._path, executor=self._thread)
+            return [status.st_ino, status.st_size] if stat.S_ISREG(status.st_mode) else None
+        return None
 
     async def send(self, request: Request) -> Receipt:
         try:
@@ -160,11 +157,8 @@ def _is_part_of(tail: bytes, data: bytes) -> bool:
 def _has_only_records_of(tail: bytes, batch: Batch) -> bool:
     """The same records can be spelled otherwise after a restart: new labels, a renamed file."""
     known = {(each.common["stream"], offset) for each in batch.records for offset in each.offsets}
-    try:
-        rows = [orjson.loads(line) for line in tail.split(b"\n")[:-1] if line]
-        return bool(rows) and all((row["stream"], row["offset"]) in known for row in rows)
-    except (ValueError, KeyError, TypeError):
-        return False
+    rows = [_identify(line) for line in tail.split(b"\n")[:-1] if line]
+    return bool(rows) and all(row and row[0] in known for row in rows)
 
 
 def create(sink: SinkSettings, settings: Settings) -> Sink:

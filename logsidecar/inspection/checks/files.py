@@ -16,7 +16,7 @@ from logsidecar.rotation.syscalls import Abilities
 from logsidecar.settings import PREFIX, Settings
 from logsidecar.streams import Stream, files
 from logsidecar.streams.tailing import content
-from logsidecar.units import format_size
+from logsidecar.units import count_files, format_size
 
 _NAMED = 3
 
@@ -43,9 +43,8 @@ def check_files(settings: Settings, abilities: Abilities) -> Iterator[Finding]:
 
 
 def _about(names: list[str], finding: Finding) -> Finding:
-    count = "1 file" if len(names) == 1 else f"{len(names):,} files"
     listed = ", ".join(names[:_NAMED]) + (", …" if len(names) > _NAMED else "")
-    return finding._replace(text=f"{count} {finding.text}: {listed}")
+    return finding._replace(text=f"{count_files(len(names))} {finding.text}: {listed}")
 
 
 def _unreadable() -> Finding:

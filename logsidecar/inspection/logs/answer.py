@@ -18,7 +18,7 @@ from logsidecar.inspection.terminal import Terminal
 from logsidecar.records import Pipeline, dumps
 from logsidecar.settings import Settings
 from logsidecar.streams import Reader
-from logsidecar.units import format_size
+from logsidecar.units import count_files, format_size
 
 logger = logging.getLogger(__name__)
 
@@ -99,16 +99,13 @@ class Answer:
     def _print(self, entries: Iterator[Entry]) -> int:
         if not self._form.raw:
             return self._printer.print(entries)
-        count = 0
-        for data in originals.bytes_of_records(entries, self._gaps):
-            self._terminal.write(data)
-            count += 1
-        return count
+        written = map(self._terminal.write, originals.bytes_of_records(entries, self._gaps))
+        return sum(1 for _ in written)
 
     def _list_errors(self, readers: Sequence[Reader]) -> None:
         errors = distinct_errors(search.search(self._scanner, readers))
         if not errors:
-            logger.info(f"no crash or error in {_count(readers)}")
+            logger.info(f"no crash or error in {count_files(len(readers))}")
         elif self._form.json:
             self._terminal.write(b"".join(dumps(error_document(each)) + b"\n" for each in errors))
         else:
@@ -120,8 +117,4 @@ class Answer:
             problem = f"a sidecar would forward what is exported into {watched}"
             raise CannotInspect(f"{problem}; choose another directory")
         size = originals.export(readers, directory, self._gaps)
-        logger.info(f"exported {_count(readers)}, {format_size(size)}, to {directory}")
-
-
-def _count(readers: Sequence[Reader]) -> str:
-    return "1 file" if len(readers) == 1 else f"{len(readers):,} files"
+        logger.info(f"exported {count_files(len(readers))}, {format_size(size)}, to {directory}")

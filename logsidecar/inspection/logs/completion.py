@@ -17,6 +17,5 @@ def file_names(flags: Mapping[str, str], origin: str | None, start: str) -> list
     with suppress(CannotInspect, NewerFormat, OSError, SettingsError):
         volume = open_volume(load_settings(os.environ, flags), origin)
         readers = volume.readers(lambda reader: os.path.basename(reader.name).startswith(start))
-        names = {os.path.basename(reader.name) for reader in readers}
-        return sorted(filter(str.isprintable, names))
+        return sorted(filter(str.isprintable, {os.path.basename(each.name) for each in readers}))
     return []

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Sequence
-from itertools import repeat
+from itertools import count, repeat
 from typing import Any, NamedTuple
 
 from logsidecar.decoding import Decoder
@@ -111,8 +111,7 @@ def _entries(reader: Reader, decoded: Decoded, times: list[int]) -> list[Entry]:
     run_ends = [*(run.offsets[0] for run in runs[1:]), decoded.end]
     for run, end in zip(runs, run_ends, strict=False):
         own_times, ends = times[len(entries) : len(entries) + len(run)], [*run.offsets[1:], end]
-        rows = range(len(run))
-        columns = own_times, run.offsets, ends, repeat(reader), repeat(run), rows, repeat(False)
+        columns = own_times, run.offsets, ends, repeat(reader), repeat(run), count(), repeat(False)
         entries += map(Entry._make, zip(*columns, strict=False))
     return entries
 
@@ -129,13 +128,13 @@ def _times(decoded: Decoded, marks: Sequence[Mark]) -> tuple[list[int], int]:
         return times, len(times)
     if marked.issuperset(times):
         return times, 0
-    count = 0
+    stamped = 0
     for index in reversed(range(len(times))):
         if times[index] not in marked:
-            count = count or index + 1
-        elif count:
+            stamped = stamped or index + 1
+        elif stamped:
             times[index] = min(times[index], times[index + 1])
-    return times, count
+    return times, stamped
 
 
 def sample_times(pipeline: Pipeline, reader: Reader, offset: int) -> list[int]:

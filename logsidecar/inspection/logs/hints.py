@@ -16,7 +16,7 @@ from logsidecar.records.text import label
 from logsidecar.settings import Settings
 from logsidecar.settings.values import LEVELS
 from logsidecar.streams import Reader
-from logsidecar.units import KIB, NS_PER_S, format_duration
+from logsidecar.units import KIB, NS_PER_S, count_files, format_duration
 
 _SHOWN = 6
 _SAMPLE_BYTES = 64 * KIB  # from the end of each log
@@ -38,8 +38,7 @@ def hints(settings: Settings, query: Query, readers: Sequence[Reader], where: st
         return [f"nothing has been written to {_listed(reader.name for reader in named)}"]
     found = [*_about_fields(query, sample), *_about_time(settings, query, sample)]
     found += [*_about_level(query, sample), *_about_grep(query, sample)]
-    files = "1 file" if len(named) == 1 else f"{len(named):,} files"
-    return [f"no record matches in {files}", *found]
+    return [f"no record matches in {count_files(len(named))}", *found]
 
 
 def _sample(settings: Settings, readers: Sequence[Reader]) -> Iterator[Entry]:

@@ -76,8 +76,7 @@ def _choices(sequence: Iterable[Any]) -> Iterator[list[Phrase]]:
         if name == "LITERAL" and value != ord("\n") and len(literal) < _SEAM_BYTES // 8:
             literal += chr(value)
             continue
-        words = [word[:_MAX_WORD_BYTES].encode() for word in _WORD.findall(literal)]
-        if words:
+        if words := [word[:_MAX_WORD_BYTES].encode() for word in _WORD.findall(literal)]:
             yield [sorted(words, key=len, reverse=True)]
         literal = ""
         if name == "SUBPATTERN" and not value[1] & re.IGNORECASE:

@@ -54,15 +54,12 @@ class Filter:
         self._parts = [each.lower().removeprefix("./") for each in query.patterns]
         self._paths = set(query.patterns)
         self._tests = {option: _test(option, values) for option, values in query.fields.items()}
-        self._levels: set[str | None] = set(LEVELS[LEVELS.index(query.level or "debug") :])
-        if "info" in self._levels:
-            self._levels.add(None)
+        self._levels = set(LEVELS[LEVELS.index(query.level or "debug") :])
 
     def wants(self, reader: Reader) -> bool:
         """False only if its name rules out all of its records."""
-        if self._parts and not self._matches_name(reader):
-            return False
-        if self._query.exclude and self._query.exclude.match(reader.name):
+        is_excluded = self._query.exclude and self._query.exclude.match(reader.name)
+        if is_excluded or (self._parts and not self._matches_name(reader)):
             return False
         known = stream_fields(reader.stream) if self._tests else {}
         marked = _MARKED if self._tests and ray.has_markers(reader.stream.first_path) else ()
@@ -87,7 +84,7 @@ class Filter:
         if until is not None:
             entries = [entry for entry in entries if entry.time_ns <= until]
         if self._query.level:
-            entries = [each for each in entries if each.run.levels[each.row] in self._levels]
+            entries = [each for each in entries if (each.level or "info") in self._levels]
         for option, test in self._tests.items():
             entries = [each for each in entries if any(map(test, map(each.field, FIELDS[option])))]
         return entries

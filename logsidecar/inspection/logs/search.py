@@ -82,27 +82,12 @@ def _chunk_bytes(readers: int) -> int:
 
 def _lazily(entries: Callable[[Reader], Iterator[Entry]], reader: Reader) -> Iterator[Entry | int]:
     """Gives the first time alone, and holds nothing until the merge has come that far."""
-    first_ns = next((entry.time_ns for entry in entries(reader)), None)
-    if first_ns is not None:
+    if (first_ns := next((entry.time_ns for entry in entries(reader)), None)) is not None:
         yield first_ns
         yield from entries(reader)
 
 
 def merged(sources: Iterable[Iterator[Entry | int]]) -> Iterator[Entry]:
     """Each source keeps its own order, whatever its times say."""
-    heap = []
-    for index, source in enumerate(sources):
-        if (first := next(source, None)) is not None:
-            heap.append((first if isinstance(first, int) else first.time_ns, index, first, source))
-    heapq.heapify(heap)
-    while heap:
-        _, index, item, source = heapq.heappop(heap)
-        rival = heap[0][:2] if heap else (1 << 80, 0)
-        if not isinstance(item, int):
-            yield item
-        for entry in source:
-            assert not isinstance(entry, int)
-            if (entry.time_ns, index) > rival:
-                heapq.heappush(heap, (entry.time_ns, index, entry, source))
-                break
-            yield entry
+    items = heapq.merge(*sources, key=lambda each: each if isinstance(each, int) else each.time_ns)
+    return (each for each in items if not isinstance(each, int))

@@ -24,7 +24,6 @@ def last_records(scanner: Scanner, bounds: Bounds, count: int) -> dict[Reader, t
     scanner = Scanner(scanner.pipeline, query, scanner.gaps)
     readers = list(bounds)
     newest: list[tuple[int, int, int]] = []  # a heap of time, the log's index and offset
-
     ahead_ns = 0  # of when they were written, as stamps are when they are read in the wrong zone
 
     def is_too_old(time_ns: int) -> bool:

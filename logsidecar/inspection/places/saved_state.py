@@ -4,7 +4,6 @@ import contextlib
 import logging
 import os
 import shutil
-import socket
 import sqlite3
 import tempfile
 import time
@@ -50,7 +49,7 @@ class SavedState:
 
     def version(self) -> tuple[int, int]:
         """Changes whenever the answer to a query may have."""
-        commits = self.read(database.commits)
+        commits = self.read(database.commits)  # first, as it may open the file anew
         return self._openings, commits
 
     def keeps_listing(self, segment: str) -> bool:
@@ -100,7 +99,8 @@ class SavedState:
         self._files = main, wal, index = self._look()
         if not main:
             return self._use_headers()
-        shared = bool(wal and index) and not self._is_written_elsewhere()
+        # The log's index is shared memory, which does not reach from one host to another.
+        shared = bool(wal and index) and not lock.runs_elsewhere(self.directory)
         if shared or not wal:
             address = f"{self._path.as_uri()}?{'mode=ro' if shared else 'immutable=1'}"
             connection = sqlite3.connect(address, uri=True, isolation_level=None)
@@ -128,11 +128,6 @@ class SavedState:
         self._held.callback(connection.close)
         self._connection, self._shared, self.rebuilt = connection, shared, rebuilt
         self._openings += 1
-
-    def _is_written_elsewhere(self) -> bool:
-        """The log's index is shared memory, which does not reach from one host to another."""
-        _, _, host = (lock.running_owner(self.directory) or "").partition(" on ")
-        return host not in ("", socket.gethostname())
 
 
 def _signature(path: str) -> tuple[int, ...] | None:

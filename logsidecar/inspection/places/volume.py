@@ -101,8 +101,7 @@ class Volume:
     # The state
 
     def update(self, reader: VolumeReader) -> None:
-        version = self.state.version()
-        if version in (self._synced, self._updated.get(reader)):
+        if (version := self.state.version()) in (self._synced, self._updated.get(reader)):
             return
         if not reader.seen:
             self._sync()
@@ -112,8 +111,7 @@ class Volume:
         self._updated[reader] = version
 
     def _sync(self) -> None:
-        version = self.state.version()
-        if version == self._synced:
+        if (version := self.state.version()) == self._synced:
             return
         meta = self.state.read(tables.meta)
         if self.root is None:
@@ -135,8 +133,7 @@ class Volume:
             return
         self._documents[stream_id] = document
         stream = stream_from_document(stream_id, json.loads(document))
-        reader = self._by_id.get(stream_id) or self._claim(stream)
-        if reader is None:
+        if (reader := self._by_id.get(stream_id) or self._claim(stream)) is None:
             reader = VolumeReader(self, stream, self._root_name, seen=True)
             self._readers.append(reader)
         self._by_id[stream_id] = reader
@@ -221,8 +218,8 @@ class Volume:
         except OSError as error:
             self._cannot_read(path, error)
             return
-        identity = files.identify(fd)
-        os.close(fd)
+        with files.closing(fd):
+            identity = files.identify(fd)
         if identity.inode != status.st_ino:
             return  # renamed since the listing
         stream = Stream(f"unseen-{identity.inode}", path.removesuffix(ASIDE_SUFFIX), path, identity)

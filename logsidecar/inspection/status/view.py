@@ -113,8 +113,6 @@ def _account(status: Document, terminal: Terminal) -> Iterator[str]:
 
 def _verified(result: Document, terminal: Terminal) -> Iterator[str]:
     what = f"{result['segments']:,} segments, {format_size(result['bytes'])} of text"
-    if not result["problems"]:
-        yield f"{what}: {terminal.paint('every checksum is right, and there is no gap', 'green')}"
-        return
-    yield what
+    sound = terminal.paint("every checksum is right, and there is no gap", "green")
+    yield what if result["problems"] else f"{what}: {sound}"
     yield from (terminal.paint(plain(problem), "red") for problem in result["problems"])

@@ -81,6 +81,10 @@ def running_owner(state_dir: Path) -> str | None:
     return _owner(path) if fresh and _of_another_host(path) else None
 
 
+def runs_elsewhere(state_dir: Path) -> bool:
+    return _of_another_host(state_dir / LOCK) and running_owner(state_dir) is not None
+
+
 def _lock(fd: int) -> bool:
     deadline = time.monotonic() + _LOCK_WAIT_S
     while True:

@@ -21,9 +21,8 @@ class Reserve:
     def refill(self) -> None:
         """Only once the disk has room to spare, so as not to take the writers' last blocks."""
         with contextlib.suppress(OSError):
-            if self._path.exists() and self._path.stat().st_size == self.size:
-                return
-            if self.free_bytes() < 2 * self.size:
+            is_whole = self._path.exists() and self._path.stat().st_size == self.size
+            if is_whole or self.free_bytes() < 2 * self.size:
                 return
             self.release()
             with self._path.open("xb") as file:

@@ -34,20 +34,17 @@ def take_fingerprint(fd: int, layout: Layout, start: int, end: int) -> Fingerpri
 
 def matches(fd: int, layout: Layout, fingerprint: Fingerprint) -> bool:
     start, length, _ = fingerprint
-    if not length:
-        return True
-    if layout.position(start) < 0:
-        return False
+    if not length or layout.position(start) < 0:
+        return not length
     return fingerprint_of(start, read_range(fd, layout, start, start + length)) == fingerprint
 
 
 def looks_like_text(head: bytes) -> bool:
-    if utf16_encoding(head):
-        return True
     controls = len(head) - len(head.translate(None, _BINARY_CONTROLS))
     # A database's log may be mostly text, but it opens with a binary header.
     binary_header = len(head[:16].translate(None, _BINARY_CONTROLS)) < len(head[:16])
-    return not (binary_header or b"\0" in head or controls > len(head) // 20)
+    is_binary = binary_header or b"\0" in head or controls > len(head) // 20
+    return bool(utf16_encoding(head)) or not is_binary
 
 
 def layout_with_gap(stream: Stream, fd: int, size: int) -> Layout:

@@ -198,21 +198,17 @@ class Discovery:
         return bool(stream.identity.generation) or _stem(path).startswith(_stem(stream.path))
 
     def _is_at_its_path(self, stream: Stream) -> bool:
-        try:
-            status = os.lstat(self._live.root / stream.path)
-        except OSError:
-            return False
-        is_placed = self._index.stream_at(stream.path) is stream
-        return is_placed and status.st_ino == stream.identity.inode
+        with contextlib.suppress(OSError):
+            is_there = os.lstat(self._live.root / stream.path).st_ino == stream.identity.inode
+            return is_there and self._index.stream_at(stream.path) is stream
+        return False
 
 
 def _is_file_of(entry: os.DirEntry[str], stream: Stream) -> bool:
-    try:
-        # Some filesystems list another inode number than stat gives.
-        inode = stream.identity.inode
+    inode = stream.identity.inode
+    with contextlib.suppress(FileNotFoundError):  # some filesystems list other numbers than stat
         return entry.inode() == inode or entry.stat(follow_symlinks=False).st_ino == inode
-    except FileNotFoundError:
-        return False
+    return False
 
 
 def _stem(path: str) -> str:

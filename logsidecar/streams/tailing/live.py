@@ -54,8 +54,7 @@ class LiveFiles:
 
     def descriptor(self, stream: Stream) -> int:
         """Valid until the next call. FileNotFoundError if the file is no longer at its path."""
-        fd = self.descriptors.use(stream)
-        if fd is None:
+        if (fd := self.descriptors.use(stream)) is None:
             fd = self.open(stream, os.O_RDONLY)
             self.descriptors.hold(stream, fd)
         return fd

@@ -52,7 +52,9 @@ class Tracker:
                     self._scan()
                 if now >= self._next_sweep():
                     await self._sweep()
-                await self._rest()
+                due = min(self._next_scan(), self._next_sweep()) - time.monotonic()
+                self._wake.clear()
+                await wait_until_set(self._wake, min(due, _POLL_S) if self._active else due)
         finally:
             self._watcher.stop()
 
@@ -60,11 +62,6 @@ class Tracker:
         for stream in self._catalog.live():
             self._live.refresh(stream)
         self._discovery.scan()
-
-    async def _rest(self) -> None:
-        due = min(self._next_scan(), self._next_sweep()) - time.monotonic()
-        self._wake.clear()
-        await wait_until_set(self._wake, min(due, _POLL_S) if self._active else due)
 
     def _choose_mode(self, now: float) -> None:
         since, written_then = self._window

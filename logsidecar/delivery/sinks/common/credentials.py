@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote
 
-import aiofiles
+import aiofiles.os
 
 from logsidecar.boms import utf16_encoding
 from logsidecar.concurrency import Threads
@@ -56,6 +56,13 @@ class Scrubber:
         text = re.sub(r"\bhttps?://[^\s\"'<>]+", lambda url: mask_url(url[0]), text[: 8 * KIB])
         text = " ".join("".join(c if c.isprintable() else " " for c in text).split())
         return text if len(text) <= _MAX_REASON_CHARACTERS else text[:_MAX_REASON_CHARACTERS] + "…"
+
+
+@aiofiles.os.wrap
+def _read_file(path: Path) -> bytes:
+    """In one job, as a cancelled `aiofiles.open` waits for its stalled file to close."""
+    with path.open("rb") as file:
+        return file.read(_MAX_FILE_BYTES)
 
 
 class Credentials:
@@ -143,8 +150,7 @@ class Credentials:
 
     async def _read(self, option: str, path: Path) -> bytes:
         try:
-            async with aiofiles.open(path, "rb", executor=self._thread) as file:
-                return await file.read(_MAX_FILE_BYTES)
+            return await _read_file(path, executor=self._thread)
         except OSError as error:
             raise self._unusable(option, f"a readable file ({error.strerror})") from None
 

@@ -21,11 +21,7 @@ from yarl import URL
 from logsidecar import __version__
 from logsidecar.delivery.sink import Batch, Outage, Rejected, Request, Sink, TooLarge
 from logsidecar.delivery.sinks.common.credentials import Credentials, Login
-from logsidecar.delivery.sinks.common.options import (
-    DEFAULT_TIMEOUT_S,
-    REMOTE_LIMITS,
-    split_url,
-)
+from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S, REMOTE_LIMITS, split_url
 from logsidecar.settings import SettingsError, SinkSettings, mask_url
 from logsidecar.units import MIB
 
@@ -65,9 +61,7 @@ def json_array(before: bytes, items: Iterable[bytes], after: bytes) -> Iterator[
     """The parts of a body that has one large array in it."""
     yield before + b"["
     for index, item in enumerate(items):
-        if index:
-            yield b","
-        yield item
+        yield from (b",", item) if index else (item,)
     yield b"]" + after
 
 

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from urllib.parse import SplitResult, urlsplit
 
 from logsidecar.delivery.sink import Limits
@@ -23,18 +24,14 @@ def host_name(settings: Settings) -> str:
 
 
 def split_url(sink: SinkSettings, accepted: str) -> SplitResult:
-    try:
-        url = urlsplit(sink.url)
-    except ValueError:
-        raise sink.invalid_url(accepted) from None
-    if not url.netloc or not sink.url.isprintable():
-        raise sink.invalid_url(accepted)
-    return url
+    with suppress(ValueError):
+        if (url := urlsplit(sink.url)).netloc and sink.url.isprintable():
+            return url
+    raise sink.invalid_url(accepted)
 
 
 def chosen_format(sink: SinkSettings, default: str, *others: str) -> str:
-    chosen: str = sink.options.format or default
-    if chosen not in (default, *others):
+    if (chosen := sink.options.format or default) not in (default, *others):
         accepted = " or ".join((default, *others))
         raise SettingsError(sink.describe_invalid("FORMAT", f"{accepted} for this sink"))
     return chosen

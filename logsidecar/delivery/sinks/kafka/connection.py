@@ -17,9 +17,7 @@ from isal import isal_zlib
 
 from logsidecar.delivery.sink import Outage, TooLarge
 from logsidecar.delivery.sinks.common.credentials import Credentials
-from logsidecar.delivery.sinks.common.options import (
-    DEFAULT_TIMEOUT_S,
-)
+from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S
 from logsidecar.settings import SettingsError, SinkSettings
 
 ACCEPTED_URL = "kafka://host[:port][,host[:port]...]/topic"
@@ -72,9 +70,8 @@ class Connection:
         self._sink = sink
         self._credentials = Credentials(sink, url)
         if sink.options.tls is False and self._credentials.has_tls_options:
-            raise SettingsError(
-                sink.describe_invalid("TLS", "true, since other TLS options are set")
-            )
+            accepted = "true, since other TLS options are set"
+            raise SettingsError(sink.describe_invalid("TLS", accepted))
         self.timeout_s: float = sink.options.timeout or DEFAULT_TIMEOUT_S
         self._producer: AIOKafkaProducer | None = None
         self._made_with: list[Any] = []
@@ -138,8 +135,7 @@ class Connection:
 
     async def security(self) -> list[Any]:
         """The TLS context, SASL mechanism and login, as their files are now."""
-        options = self._sink.options
-        credentials = self._credentials
+        options, credentials = self._sink.options, self._credentials
         uses_tls = options.tls or credentials.has_tls_options
         context = await credentials.tls_context() if uses_tls else None
         token, login = await credentials.token(), await credentials.login()

@@ -66,6 +66,7 @@ class ObjectSink(Sink):
             finally:
                 for task in uploads:
                     task.cancel()
+                await asyncio.wait(uploads)
         return Receipt()
 
     async def check(self, *, strictly: bool = False) -> None:

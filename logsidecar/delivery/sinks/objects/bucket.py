@@ -7,9 +7,11 @@
 A range is a segment, as in the local archive. Its header is the truth, and the key only a guide.
 """
 
+import contextlib
 import os
 import re
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -35,6 +37,8 @@ _ENDPOINT_VARIABLES = {
     "gs": ("GOOGLE_BASE_URL",),
     "az": ("AZURE_STORAGE_ENDPOINT", "AZURE_ENDPOINT"),
 }
+_KEY_FILES = "GOOGLE_SERVICE_ACCOUNT GOOGLE_SERVICE_ACCOUNT_PATH GOOGLE_APPLICATION_CREDENTIALS"
+_GCLOUD_KEY = "~/.config/gcloud/application_default_credentials.json"
 _SECRET_VARIABLE = re.compile(r"(AWS|AZURE|GOOGLE)_\w*(KEY|KEY_ID|SECRET|TOKEN)")
 # One quick repeat spares a whole batch for one dropped connection. Real retrying is the caller's.
 _RETRIES: Any = {
@@ -50,7 +54,7 @@ _RETRIES: Any = {
 
 def open_store(url: str, options: SinkOptions) -> ObjectStore:
     """Keys are relative to the URL's path. Reads key files, and raises SettingsError."""
-    scheme = url.partition("://")[0]
+    scheme, address = url.partition("://")[0], url.rstrip("/")
     timeout = timedelta(seconds=options.timeout or DEFAULT_TIMEOUT_S)
     client: Any = {"timeout": timeout, "user_agent": f"logsidecar/{__version__}"}
     config: Any = {}
@@ -69,7 +73,10 @@ def open_store(url: str, options: SinkOptions) -> ObjectStore:
             client["root_certificate"] = options.ca_file.read_bytes()
         if options.tls_verify is False:
             client["allow_invalid_certificates"] = True
-        address = url.rstrip("/")
+        # obstore holds the GIL while it reads these, so let one that hangs hang here instead.
+        for path in (*map(os.getenv, _KEY_FILES.split()), _GCLOUD_KEY) if scheme == "gs" else ():
+            with contextlib.suppress(OSError):
+                Path(os.path.expanduser(path or "")).read_bytes()
         return from_url(address, config=config, client_options=client, retry_config=_RETRIES)
     except STORE_ERRORS as error:
         raise SettingsError(f"cannot use {mask_url(url)}: {explain(error)}") from None
