@@ -22,15 +22,18 @@ _ON_ONE_WORKER = (
     "tests/test_examples.py",
     "/logs/test_search.py",
 )
+# These go first, so that the run does not end with one of them alone.
+_SLOWEST = ("test_install.py", "test_discovery.py", "test_filesystems.py", "test_benchmarks.py")
 
 
 def pytest_xdist_auto_num_workers():
-    """Tests spend about half of their time waiting for another process."""
-    return min(2 * (os.cpu_count() or 1), 8)
+    """Tests spend much of their time waiting for another process."""
+    return min(3 * (os.cpu_count() or 1), 12)
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in _SLOWEST)
     for item in items:
         for group in _ON_ONE_WORKER:
             if group in item.nodeid:

@@ -19,6 +19,7 @@ def run(*command, cwd, status=0):
     # pip may need a proxy, and nothing may lead back to the checkout.
     env = {k: v for k, v in os.environ.items() if k.upper().endswith("_PROXY")} | environment()
     env = {k: v for k, v in env.items() if k != "PYTHONPATH" and not k.startswith("GIT_")}
+    env["PIP_COMPILE"] = "false"  # most modules of the dependencies are never imported
     result = subprocess.run(
         command, cwd=cwd, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
     )

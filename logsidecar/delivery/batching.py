@@ -71,7 +71,7 @@ class Batcher:
         self._decoder = (WholeLines if sink.raw else Decoder)(pipeline, time.monotonic())
         self._warnings = Warnings(__name__)
         self.goals: dict[Stream, int] | None = None  # where each stream ends, while draining
-        self.schedule = Schedule(lambda stream: stream.lag_bytes(name) > 0)
+        self.schedule = Schedule(lambda each: each.lag_bytes(name) > 0 or self._is_hidden(each))
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
@@ -88,8 +88,12 @@ class Batcher:
             self._on_change(stream)
 
     def _on_change(self, stream: Stream) -> None:
-        if self.is_behind(stream):
+        if self.is_behind(stream) or self._is_hidden(stream):
             self.schedule.add(stream)
+
+    def _is_hidden(self, stream: Stream) -> bool:
+        """A file that is renamed during a cut may have last lines that nobody has seen yet."""
+        return stream.frozen and stream.path != stream.file and self.goals is None
 
     def is_behind(self, stream: Stream) -> bool:
         return not stream.is_through(self._name, self.end_of(stream))
@@ -159,7 +163,7 @@ class Batcher:
             self._live.refresh(stream)  # so that silence means silence
         if cursor.offset >= self.end_of(stream) and not cursor.waiting:
             self._decoder.forget(stream.id)
-            return None
+            return _UNAVAILABLE_S if self._is_hidden(stream) else None
         return self._read(draft, stream, cursor)
 
     def _read(self, draft: Draft, stream: Stream, cursor: Cursor) -> float | None:

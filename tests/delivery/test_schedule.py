@@ -4,9 +4,14 @@ import itertools
 
 import pytest
 
+from logsidecar.delivery.batching import Batcher, Draft
 from logsidecar.delivery.schedule import Schedule
+from logsidecar.delivery.sinks import create_sink
+from logsidecar.records import Pipeline
 from logsidecar.streams import Stream
-from tests.support.stores import Clock
+from tests.support.sidecar import wait_for
+from tests.support.stores import Clock, open_store
+from tests.support.writers import append, lines, text
 
 IDS = itertools.count()  # A stream that is found later has a higher id.
 
@@ -76,3 +81,22 @@ def test_in_a_hurry_urgent_streams_go_first_and_no_timer_is_waited_for(schedule)
     assert turns(schedule, 2) == [urgent, urgent]
     schedule.remove(schedule.take())
     assert [schedule.take(), schedule.take()] == [plain, waiting]
+
+
+def test_a_file_that_is_renamed_during_a_cut_is_not_overtaken(logs):
+    append(logs / "app.log", b"")
+    with open_store(logs) as store:
+        sink = create_sink(store.settings.sinks[0], store.settings)
+        batcher, draft = Batcher(store, "default", sink, Pipeline(store.settings)), Draft(0)
+        [old] = store.catalog.live()
+        with batcher.listening():
+            old.freeze()
+            append(logs / "app.log", text("a", 0, 5))
+            (logs / "app.log").rename(logs / "app.log.1")
+            append(logs / "app.log", text("a", 5, 10))
+            store.discovery.scan()
+            batcher.fill(draft)
+            old.thaw()
+            store.live.refresh(old)
+            wait_for(lambda: batcher.fill(draft) or draft.record_count == 10)
+    assert [each for run in draft.records for each in run.messages] == lines("a", 0, 10)

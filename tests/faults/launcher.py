@@ -1,12 +1,8 @@
-"""Runs the real program, and can hold it after each system call that changes the disk.
-
-Runs are forked from a process that has already imported the program, since a test needs hundreds.
-"""
+"""Runs the real program, and can hold it after each system call that changes the disk."""
 
 import contextlib
 import ctypes
 import errno
-import multiprocessing
 import os
 import re
 import signal
@@ -14,19 +10,9 @@ import sqlite3
 import sys
 import threading
 
+from tests.support.forks import FORKS, take_over
 from tests.support.sidecar import environment, wait_for
 
-_FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(
-    [
-        __name__,
-        "pytest",  # each fork imports the main module again
-        "logsidecar.cli.run",
-        "logsidecar.sidecar.process",
-        "logsidecar.delivery.sinks.file",
-        "logsidecar.delivery.sinks.http",
-    ]
-)
 _CHANGING_CALLS = ("fsync", "fdatasync", "ftruncate", "link", "rename", "replace", "unlink")
 _FALLOCATE_MODES = {0x03: "punch", 0x08: "collapse"}
 _CAPABILITY_VERSION = 0x20080522
@@ -42,10 +28,10 @@ class Run:
     def __init__(self, said, *args, stepwise=False, failing=None, volume=None, **settings):
         self._said = said
         said.write_bytes(b"")
-        self._steps, theirs = _FORKS.Pipe()
+        self._steps, theirs = FORKS.Pipe()
         namespace = volume and volume.seen.parents[len(volume.path.parts) - 1] / "ns/mnt"
         arguments = [*map(str, args)], environment(**settings), said, namespace
-        self._process = _FORKS.Process(target=_run, args=(*arguments, stepwise and theirs, failing))
+        self._process = FORKS.Process(target=_run, args=(*arguments, stepwise and theirs, failing))
         self._process.start()
         theirs.close()
 
@@ -101,10 +87,7 @@ class Run:
 
 def _run(args, env, said, namespace, steps, failing):
     libc = ctypes.CDLL(None, use_errno=True)
-    os.environ.clear()
-    os.environ.update(env)
-    for fd in (1, 2):
-        os.dup2(os.open(said, os.O_WRONLY | os.O_APPEND), fd)
+    take_over(env, said, said)
     if namespace:
         assert libc.setns(os.open(namespace, os.O_RDONLY), 0) == 0
     if sys.platform == "linux":

@@ -6,7 +6,7 @@ import os
 import re
 
 from tests.faults.launcher import Run
-from tests.support.sidecar import read_ndjson, wait_for
+from tests.support.sidecar import wait_for
 from tests.support.writers import append, assert_same, line, lines, text, unpunched
 
 # Segments of 64 KiB, so that a few thousand lines make several.
@@ -34,6 +34,7 @@ class Site:
         self.settings = {"dir": logs, "state_dir": state, "sink": f"file://{sink}", **settings}
         self.counts = {}
         self.runs = []
+        self.may_be_torn = False  # a write to the sink was cut short, and cannot be made again
 
     def __enter__(self):
         return self
@@ -89,7 +90,9 @@ class Site:
 
     @property
     def records(self):
-        return read_ndjson(self.sink)
+        rows = self.sink.read_bytes().split(b"\n")[:-1] if self.sink.exists() else []
+        torn = [row for row in rows if self.may_be_torn and not row.endswith(b"}")][:1]
+        return [json.loads(row) for row in rows if row not in torn]
 
     @property
     def notices(self):

@@ -56,6 +56,7 @@ def test_a_power_cut_at_any_step_loses_nothing_that_had_left_a_file(
         cut_power(volume, run, scenario)
         site.write(LOG, 0)  # even its name may be gone
         survived = unpunched(site.logs / LOG)
+        site.may_be_torn = not survived
         kept = max(had_left, written.find(survived) + len(survived))
         site.once()
         site.assert_once_up_to(LOG, written[:kept].count(b"\n"))

@@ -1,12 +1,19 @@
-"""Runs logsidecar as users do: a process, configured by variables."""
+"""Runs logsidecar as users do: a process, configured by variables.
+
+It is forked, unless a test gives an `env` or a `program`. These can matter to the interpreter's
+start, so it then starts from nothing.
+"""
 
 import json
 import os
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
+
+from tests.support.forks import Forked
 
 REPOSITORY = Path(__file__).parents[2]
 LOGSIDECAR = (sys.executable, "-m", "logsidecar")
@@ -36,15 +43,25 @@ def environment(env=None, **settings):
 
 
 def cli(*args, env=None, cwd=None, text=True, **settings):
-    return subprocess.run(
-        [*LOGSIDECAR, *map(str, args)],
-        env=environment(env, **settings),
-        cwd=cwd,
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=text,
-        timeout=240,
-    )
+    args = list(map(str, args))
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch, "stdout"), Path(scratch, "stderr")
+        process = _start(LOGSIDECAR, args, env, settings, output, cwd)
+        try:
+            status = process.wait(timeout=240)
+        finally:
+            process.kill()
+        said = (path.read_text() if text else path.read_bytes() for path in output)
+        return subprocess.CompletedProcess(args, status, *said)
+
+
+def _start(program, args, env, settings, output, cwd=None):
+    variables = environment(env, **settings)
+    with output[0].open("wb") as stdout, output[1].open("wb") as stderr:
+        if program == LOGSIDECAR and not env:
+            return Forked(args, variables, *output, cwd)
+        streams = {"stdin": subprocess.DEVNULL, "stdout": stdout, "stderr": stderr}
+        return subprocess.Popen([*program, *args], env=variables, cwd=cwd, **streams)
 
 
 def read_ndjson(path):
@@ -58,13 +75,10 @@ def messages(path):
 
 
 class Sidecar:
-    def __init__(self, command, env, output):
-        self.stdout_path = output.with_suffix(".stdout")
-        self.stderr_path = output.with_suffix(".stderr")
-        with self.stdout_path.open("wb") as stdout, self.stderr_path.open("wb") as stderr:
-            self.process = subprocess.Popen(
-                command, env=env, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
-            )
+    def __init__(self, program, args, env, settings, name):
+        output = name.with_suffix(".stdout"), name.with_suffix(".stderr")
+        self.stdout_path, self.stderr_path = output
+        self.process = _start(program, args, env, settings, output)
 
     @property
     def stderr(self):
@@ -94,9 +108,8 @@ class Sidecars:
 
     def start(self, *args, env=None, program=LOGSIDECAR, **settings):
         """Starts `logsidecar run ARGS`."""
-        command = [*program, "run", *map(str, args)]
         output = self._scratch / f"sidecar-{len(self._started)}"
-        self._started.append(Sidecar(command, environment(env, **settings), output))
+        self._started.append(Sidecar(program, ["run", *map(str, args)], env, settings, output))
         return self._started[-1]
 
     def kill_all(self):
