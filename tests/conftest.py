@@ -28,7 +28,7 @@ _SLOWEST = ("test_install.py", "test_discovery.py", "test_filesystems.py", "test
 
 def pytest_xdist_auto_num_workers():
     """Tests spend much of their time waiting for another process."""
-    return min(3 * (os.cpu_count() or 1), 12)
+    return min(2 * (os.cpu_count() or 1), 8)
 
 
 @pytest.hookimpl(tryfirst=True)

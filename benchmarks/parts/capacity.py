@@ -71,14 +71,14 @@ def _trial(bench: Bench, cores: float, rate: float, seconds: float) -> Trial:
 
 
 def _highest(
-    trial: Callable[[float], Trial], rate: float, holds: Callable[[Trial], bool]
+    trial: Callable[[float], Trial], rate: float, holds: Callable[[Trial], bool], steps: int
 ) -> Trial | None:
     """Steps up from an estimate while the rate holds, or down until it does."""
     best = trial(rate)
     if not holds(best):
-        lower = (trial(rate / _STEP**step) for step in range(1, _MAX_STEPS))
+        lower = (trial(rate / _STEP**step) for step in range(1, steps))
         return next(filter(holds, lower), None)
-    higher = (trial(rate * _STEP**step) for step in range(1, _MAX_STEPS))
+    higher = (trial(rate * _STEP**step) for step in range(1, steps))
     return [best, *takewhile(holds, higher)][-1]
 
 
@@ -107,7 +107,7 @@ def measure(bench: Bench) -> Iterator[Table]:
             ("rotation and delivery", light.rate * cores / light.cores_used, _is_delivered),
         ):
             limit = f"{name}, by {flood.means}"
-            if best := _highest(trial, min(guess, flood.rate), holds):
+            if best := _highest(trial, min(guess, flood.rate), holds, bench.count(_MAX_STEPS, 2)):
                 sizes = best.rate / MIB, best.peak_bytes / MIB
                 table.add(limit, what, *sizes, best.delivered_share, best.memory_bytes / MIB)
             else:

@@ -20,6 +20,7 @@ from hypothesis.stateful import (
 )
 
 from tests.faults.site import THOROUGH, Site
+from tests.support.scale import scaled
 from tests.support.writers import assert_same, segments, text, unpack, unpunched
 
 NAMES = st.sampled_from(["a.log", "deep/b.log"])
@@ -146,7 +147,7 @@ class Sidecar(RuleBasedStateMachine):
 
 def test_any_mix_of_faults_agrees_with_the_model(tmp_path):
     chosen = settings(
-        max_examples=int(os.environ.get("MODEL_EXAMPLES", 300 if THOROUGH else 8)),
+        max_examples=int(os.environ.get("MODEL_EXAMPLES", 300 if THOROUGH else scaled(3, 8))),
         stateful_step_count=25,
         phases=[Phase.generate],  # real processes do not repeat exactly enough to shrink
     )

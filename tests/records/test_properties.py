@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from logsidecar.records.model import MAX_RECORD_BYTES
 from tests.records.decoding import WORKER, Follower, decode, messages
 from tests.records.trace_samples import TRACES
+from tests.support.scale import scaled
 from tests.support.sidecar import REPOSITORY
 
 TRACE_TEXTS = [f"{trace}\n" for trace, _ in TRACES.values()]
@@ -53,7 +54,7 @@ def assert_same_in_any_pieces(data, seed, options):
     assert offsets == sorted(set(offsets))
 
 
-@settings(max_examples=600)
+@settings(max_examples=scaled(200, 600))
 @given(
     texts(TRACE_TEXTS, TRACE_LINES, LOG_LINES, ODDITIES),
     st.sampled_from(["utf-8", "utf-8", "utf-16"]),
@@ -70,7 +71,7 @@ def test_nor_do_they_change_how_large_records_are_split(text, seed, options):
     assert_same_in_any_pieces(text.encode(), seed, options)
 
 
-@settings(max_examples=300)
+@settings(max_examples=scaled(100, 300))
 @given(texts(TRACE_TEXTS, TRACE_LINES, LOG_LINES), st.randoms(use_true_random=False))
 def test_no_text_is_lost_whenever_the_writer_pauses(text, chance):
     follower, records = Follower(), []

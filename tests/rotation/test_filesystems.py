@@ -9,13 +9,14 @@ from contextlib import ExitStack
 import pytest
 
 from tests.support import writers
+from tests.support.scale import scaled
 from tests.support.sidecar import read_ndjson, wait_for
 from tests.support.volumes import mounted
 from tests.support.writers import Writer, assert_same
 
 LIMIT = 32 * 1024
 AHEAD = 4 * LIMIT  # a writer this far ahead slows down, or a slow machine would get gigabytes
-CUTS = 100  # of each file
+CUTS = scaled(30, 100)  # of each file
 # The race is a few microseconds wide, so the test makes the scheduler unkind at that point.
 PREEMPTED_BEFORE_EACH_CUT = """
 import os, time
@@ -92,5 +93,8 @@ def test_the_same_check_fails_with_a_racy_truncate(sidecars, tmp_path):
     with pytest.raises(AssertionError):
         assert_same(sent, written)
     assert_same(sent, sorted(set(sent)))
-    assert sum(record["fields"]["racy_cuts"] for record in records if record.get("notice")) >= 50
+    assert (
+        sum(record["fields"]["racy_cuts"] for record in records if record.get("notice"))
+        >= CUTS // 2
+    )
     assert len(re.findall("which is racy", sidecar.stderr)) == 1

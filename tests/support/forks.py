@@ -1,6 +1,7 @@
 """Forks the program from a process that has imported it, as imports are most of a short run."""
 
 import contextlib
+import gc
 import multiprocessing
 import os
 import signal
@@ -58,6 +59,7 @@ class Forked:
 
 def take_over(env, stdout, stderr):
     """In a fork: gives it the surroundings that a new process would have got."""
+    gc.freeze()  # a collection would copy every page that it has inherited
     os.environ.clear()
     os.environ.update(env)
     time.tzset()

@@ -22,6 +22,7 @@ from logsidecar.records.pipeline import Pipeline
 from logsidecar.settings import load_settings
 from logsidecar.streams.segments import FRAME_BYTES, Segments
 from tests.inspection.support import archive, messages, moment, raw, ray_logs, stamped, worker
+from tests.support.scale import scaled
 
 SECONDS = 9000
 GREPS = [
@@ -100,7 +101,7 @@ def test_files_are_merged_by_time(everything):
     assert steps == [(f"{second:05}", pid) for second in range(SECONDS) for pid in (1, 2, 3)]
 
 
-@settings(max_examples=40)
+@settings(max_examples=scaled(12, 40))
 @given(
     since=st.none() | st.integers(0, SECONDS),
     length=st.none() | st.integers(0, 3000),
@@ -168,7 +169,7 @@ def test_a_word_across_two_frames_is_found(logs, shift):
     ),
     st.text("abAB c", max_size=8),
 )
-@settings(max_examples=2000)
+@settings(max_examples=scaled(500, 2000))
 def test_no_match_is_missed_by_the_prefilter(tokens, text):
     with contextlib.suppress(re.error):
         pattern = re.compile("".join(tokens))
