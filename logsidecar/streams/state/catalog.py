@@ -180,6 +180,10 @@ class Catalog(Ledger):
     def is_delivered(self, segment: Segment) -> bool:
         return all(self.streams[piece.stream].delivered >= piece.end for piece in segment.pieces)
 
+    def sinks_lacking(self, segment: Segment) -> set[str]:
+        ends = [(self.streams[piece.stream], piece.end) for piece in segment.pieces]
+        return {sink for sink in self.sinks if any(s.cursor(sink).offset < end for s, end in ends)}
+
     def rename_segment(self, segment: Segment, name: str) -> None:
         self.segments[name] = self.segments.pop(segment.name)
         segment.name = name
