@@ -22,10 +22,16 @@ def role(settings: Settings, stream: Stream) -> ray.Role | None:
 
 
 def may_cut(settings: Settings, stream: Stream) -> bool:
+    return why_not_cut(settings, stream) is None
+
+
+def why_not_cut(settings: Settings, stream: Stream) -> str | None:
     """Only logs are changed: a file that is merely named like one is left alone."""
     if not settings.rotate_bytes:
-        return False
-    return stream.direct or (stream.text and stream.written) or role(settings, stream) is not None
+        return "ROTATE_BYTES is 0"
+    if stream.direct or (stream.text and stream.written) or role(settings, stream) is not None:
+        return None
+    return "not written to since logsidecar first ran here" if stream.text else "not text"
 
 
 def may_remove(settings: Settings, stream: Stream) -> bool:
