@@ -8,12 +8,15 @@ import re
 import threading
 import time
 import traceback
+from collections import OrderedDict
 from collections.abc import Callable
 from typing import Self
 
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028\u2029]")
 _MAX_QUEUED = 1000
 _REPEAT_AFTER_S = 60
+_MAX_KINDS = 1000
+_OTHER_KINDS = object()
 
 
 def one_line(text: str) -> str:
@@ -86,24 +89,45 @@ class Warnings:
 
     def __init__(self, name: str) -> None:
         self._log = logging.getLogger(name)
-        self._kinds: dict[object, tuple[float, int]] = {}
+        # When each was last said, the oldest first, and how often it has come since.
+        self._kinds: OrderedDict[object, tuple[float, int]] = OrderedDict()
+        self._bugs: set[str] = set()
         self._unresolved: set[object] = set()
 
     def warn(self, kind: object, message: str) -> None:
+        self._say(logging.WARNING, kind, message)
+
+    def inform(self, kind: object, message: str) -> None:
+        self._say(logging.INFO, kind, message)
+
+    def _say(self, level: int, kind: object, message: str) -> None:
         now = time.monotonic()
+        if kind not in self._kinds and not self._make_room(now):
+            kind = _OTHER_KINDS
         said_at, since = self._kinds.get(kind, (-_REPEAT_AFTER_S, 0))
         if now - said_at < _REPEAT_AFTER_S:
             self._kinds[kind] = (said_at, since + 1)
             return
         self._kinds[kind] = (now, 0)
+        self._kinds.move_to_end(kind)
         self._unresolved.add(kind)
-        self._log.warning("%s%s", message, f" (and {since} more times)" if since else "")
+        self._log.log(level, "%s%s", message, f" (and {since} more times)" if since else "")
+
+    def _make_room(self, now: float) -> bool:
+        """A kind may name a file, and there is no end to those."""
+        while len(self._kinds) >= _MAX_KINDS:
+            oldest, (said_at, _) = next(iter(self._kinds.items()))
+            if now - said_at < _REPEAT_AFTER_S:
+                return False
+            del self._kinds[oldest]
+            self._unresolved.discard(oldest)
+        return True
 
     def bug(self, what: str, error: BaseException) -> None:
         """Once for each place that raises. The error's own text might hold a secret."""
         frames = "".join(traceback.format_tb(error.__traceback__))
-        if frames not in self._kinds:
-            self._kinds[frames] = (0, 0)
+        if frames not in self._bugs:
+            self._bugs.add(frames)
             trace = f"Traceback (most recent call last):\n{frames}{type(error).__name__}\n"
             self._log.error("%s, which is a bug in logsidecar", what, extra={"trace": trace})
 
