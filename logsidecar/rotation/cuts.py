@@ -18,7 +18,7 @@ from logsidecar.rotation.copier import Copier, Copy
 from logsidecar.rotation.diagnosis import refuse_hard_link
 from logsidecar.settings import Settings
 from logsidecar.streams import Chunk, LiveFiles, StateDirectory, Stream, Unavailable, files
-from logsidecar.streams.tailing import content
+from logsidecar.streams.tailing import content, padding
 from logsidecar.streams.tailing.content import FINGERPRINT_BYTES
 from logsidecar.units import KIB, MIB
 
@@ -28,6 +28,7 @@ _BOUNDARIES_TRIED = 256
 _CHECK_BYTES = 256 * KIB
 _LAST_READ_BYTES = 64 * KIB
 _MAX_BEFORE_TRUNCATE = 32 * MIB
+_ONLY_A_PUNCH = "its writer sizes it first, so it must not shrink, and this filesystem cannot punch"
 
 
 @dataclass
@@ -50,7 +51,10 @@ class Cutter:
         self._state.confirm_ownership()
         with files.closing(self._live.open(stream, os.O_RDWR)) as fd:
             refuse_hard_link(fd)
-            method = policy.choose_method(self._settings, stream, self._filesystems.of(stream))
+            abilities = self._filesystems.of(stream)
+            if stream.presized and not abilities.punch:
+                raise OSError(errno.EOPNOTSUPP, _ONLY_A_PUNCH)
+            method = policy.choose_method(self._settings, stream, abilities)
             if method == "truncate":
                 await self._by_truncate(stream, fd)
             elif method == "collapse":
@@ -100,7 +104,7 @@ class Cutter:
         self._live.refresh(stream)
         if stream.unarchived_bytes > self._state.segment_bytes:
             await self._copier.archive_to_the_end([stream])
-        if stream.closed or self._stopping():
+        if stream.closed or stream.presized or self._stopping():
             return
         with self._copier.frozen([stream]):
             try:
@@ -160,6 +164,8 @@ class Cutter:
         """False if the file no longer holds what was archived."""
         block = self._filesystems.of(stream).block
         start, end = map(stream.layout.position, (stream.freed, stream.archived))
+        if stream.presized:
+            start = 0  # a posix_fallocate of the whole file gives the hole its blocks back
         punch = partial(syscalls.punch, fd, start - start % block, end - end % block)
         try:
             if intact := await _if_intact(stream, fd, copy, punch):
@@ -191,7 +197,7 @@ class Cutter:
 
 
 def _can_collapse(stream: Stream, fd: int, length: int, block: int) -> bool:
-    if stream.closed or stream.layout.gap_bytes or length % block or not length:
+    if stream.closed or stream.presized or stream.layout.gap_bytes or length % block or not length:
         return False
     # After a crash, a first byte that is not NUL is what shows that the collapse happened.
     starts_with_data = bool(os.pread(fd, 1, length).strip(b"\0"))
@@ -199,8 +205,12 @@ def _can_collapse(stream: Stream, fd: int, length: int, block: int) -> bool:
 
 
 def _collapse(stream: Stream, fd: int, length: int) -> None:
-    """A gap that the last collapse led to must be seen first, as a layout has room for one."""
-    if content.layout_with_gap(stream, fd, os.fstat(fd).st_size) != stream.layout:
+    """A gap that the last collapse led to must be seen first, as a layout has room for one.
+
+    So must padding: a writer that has mapped the file would die of SIGBUS.
+    """
+    size = os.fstat(fd).st_size
+    if padding.is_padded(fd, size) or content.layout_with_gap(stream, fd, size) != stream.layout:
         raise Unavailable
     syscalls.collapse(fd, length)
 
@@ -231,7 +241,7 @@ def _still_holds(fd: int, stream: Stream, copy: Copy | None) -> bool:
 
 
 def _read_rest_and_truncate(fd: int, stream: Stream) -> bytes | None:
-    """None, with the file as it was, if it has changed or its writer cannot be caught up with."""
+    """None, with the file as it was, if it has changed, is padded or cannot be caught up with."""
     layout = stream.layout
     if not _still_holds(fd, stream, None):
         return None
@@ -239,6 +249,8 @@ def _read_rest_and_truncate(fd: int, stream: Stream) -> bytes | None:
     start = position = layout.position(stream.end)
     while position - start < _MAX_BEFORE_TRUNCATE:
         data = os.pread(fd, _LAST_READ_BYTES, position)
+        if data.endswith(padding.PADDING):
+            return None
         if len(data) < _LAST_READ_BYTES:
             os.ftruncate(fd, 0)
             return b"".join((*parts, data))

@@ -45,12 +45,15 @@ def may_remove(settings: Settings, stream: Stream) -> bool:
 def choose_method(settings: Settings, stream: Stream, abilities: Abilities) -> Method:
     """The one that is asked for if it can work, or else the best that does."""
     kind = role(settings, stream)
+    if stream.presized:
+        return "punch"  # a writer that has mapped its file dies if the file shrinks
     shrinks_cleanly = abilities.collapse and stream.appends
     if settings.rotate_method == "truncate" or not abilities.punch:
         return "truncate"
     if settings.rotate_method != "auto":
         return "collapse" if settings.rotate_method == "collapse" and shrinks_cleanly else "punch"
-    if kind is ray.Role.JOB_DRIVER:
+    # A hole harms Ray's readers of a job's log, but a writer without O_APPEND leaves one anyway.
+    if kind is ray.Role.JOB_DRIVER and stream.appends:
         return "collapse" if abilities.collapse else "truncate"
     return "collapse" if shrinks_cleanly and kind is not ray.Role.FOLLOWED else "punch"
 

@@ -21,6 +21,8 @@ _STATX_BTIME = 0x800
 _STATX_BTIME_AT = 80
 _STATX_MNT_ID_UNIQUE = 0x4000
 _STATX_MNT_ID_AT = 144
+# In 2200, well within what SQLite and back ends can hold as nanoseconds.
+_LATEST_NS = 7_258_118_400_000_000_000
 
 
 @contextlib.contextmanager
@@ -116,6 +118,13 @@ def _statx(fd: int, wanted: int) -> bytes | None:
 
 def allocated(status: os.stat_result) -> int:
     return status.st_blocks * 512
+
+
+def modified_ns(status: os.stat_result) -> int:
+    """Anyone can date a file 1601 or 9999. The time at which they did so then stands in."""
+    if 0 <= (time_ns := status.st_mtime_ns) < _LATEST_NS:
+        return time_ns
+    return min(max(status.st_ctime_ns, 0), _LATEST_NS)
 
 
 def sync(fd: int) -> None:

@@ -125,7 +125,7 @@ _STREAM_KEYS: Document = {
     **dict.fromkeys(("identity", "last_mark"), (0, 0)),
     **dict.fromkeys(("layout", "fingerprint", "seam"), (0, 0, 0)),
     **dict.fromkeys(("text", "appends"), True),
-    **dict.fromkeys(("direct", "written", "closed"), False),
+    **dict.fromkeys(("direct", "written", "presized", "closed"), False),
     "markers": {},
 }
 _WHEN_CLOSED = ("file", "end", "archived", "mtime_ns", "head", "racy_cuts", "closed", "loss")
@@ -214,6 +214,8 @@ def live_document(
 ) -> Document:
     """`tail` is of the piece's last bytes, `seam` of the next, and `markers` hold in between."""
     noted = {key: getattr(stream, key) for key in _LIVE_KEYS.split()}
+    if stream.presized:
+        noted["presized"] = True
     return noted | {"tail": tail, "seam": seam, "markers": markers}
 
 
@@ -221,5 +223,6 @@ def stream_from_piece(piece: PieceHeader, live: Document) -> Stream:
     """The stream as it was when the piece had just been archived."""
     noted = {key: live[key] for key in (*_LIVE_KEYS.split(), "seam", "markers")}
     noted |= {"file": piece.file, "fingerprint": live["tail"], "last_mark": piece.marks[-1]}
+    noted["presized"] = live.get("presized", False)
     offsets = {"freed": piece.start, "archived": piece.end, "end": piece.end}
     return stream_from_document(piece.stream, noted | offsets)

@@ -55,8 +55,8 @@ class Fingerprint(NamedTuple):
 class Layout(NamedTuple):
     """Where a stream's offsets lie in its live file.
 
-    A writer without O_APPEND keeps its position through a cut that shrinks the file, which
-    leaves one run of NULs that nobody wrote. That gap is no part of the stream.
+    A writer without O_APPEND keeps its position when a cut or someone else shrinks the file,
+    which leaves one run of NULs that nobody wrote. That gap is no part of the stream.
     """
 
     base: int = 0  # the offset of the file's first byte

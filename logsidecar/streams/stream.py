@@ -15,7 +15,7 @@ from typing import Any
 
 from logsidecar.account import SinkTotals, Totals
 from logsidecar.streams import model
-from logsidecar.streams.files import allocated
+from logsidecar.streams.files import allocated, modified_ns
 from logsidecar.streams.model import Cursor, FileId, Fingerprint, Intent, Layout, Mark, Piece
 
 _UNREAD = Cursor()
@@ -64,6 +64,7 @@ class Stream:
     direct: bool = False  # made by exec or redirect
     written: bool = False  # since the sidecar first ran here
     appends: bool = True  # until a gap shows otherwise
+    presized: bool = False  # its writer sizes the file first, so the file must never shrink
     last_shift: int = 0  # how much the file last shrank, which is the least a gap can be
     intent: Intent | None = None  # a cut that may or may not be done
     cut_serial: int = 0  # raised before and after a cut that moves bytes, for outside readers
@@ -172,6 +173,10 @@ class Stream:
         self.layout, self.appends, self.last_shift = layout.from_offset(self.archived), False, 0
         self._changed()
 
+    def note_presized(self, presized: bool) -> None:
+        self.presized = presized
+        self._changed()
+
     def note_seam(self, seam: Fingerprint, head: bytes, *, is_text: bool) -> None:
         """With nothing archived yet, the seam is of the stream's first bytes."""
         self.seam = seam
@@ -182,8 +187,8 @@ class Stream:
     def note_status(self, status: os.stat_result) -> None:
         """Call this once the file has been found to hold what the stream says."""
         self.ctime_ns, self.disk_bytes = status.st_ctime_ns, allocated(status)
-        if (status.st_size, status.st_mtime_ns) != (self.size, self.mtime_ns):
-            self.examined, self.size, self.mtime_ns = True, status.st_size, status.st_mtime_ns
+        if (seen := (status.st_size, modified_ns(status))) != (self.size, self.mtime_ns):
+            self.examined, (self.size, self.mtime_ns) = True, seen
             self._changed()
 
     def unfree(self, offset: int) -> None:
@@ -242,7 +247,7 @@ class Stream:
                 self.fingerprint = noted.seam if noted.seam.length else noted.fingerprint
             self.path, self.identity, self.ctime_ns = noted.path, noted.identity, noted.ctime_ns
             self.text, self.direct, self.written = noted.text, noted.direct, noted.written
-            self.layout, self.appends = noted.layout, noted.appends
+            self.layout, self.appends, self.presized = noted.layout, noted.appends, noted.presized
             self.last_shift, self.freed = noted.last_shift, noted.freed
             self.last_mark = max(self.last_mark, noted.last_mark)
             self.intent = "collapse" if may_have_collapsed else None

@@ -89,6 +89,7 @@ def test_a_streams_document():
         **{"last_mark": [12, 13], "mtime_ns": 14, "ctime_ns": 15, "markers": {"job_id": "01"}},
         **{"text": False, "direct": True, "written": True, "appends": False, "last_shift": 16},
         **{"intent": "collapse", "cut_serial": 17, "racy_cuts": 18, "loss": "why"},
+        "presized": True,
     }
     stream = format.stream_from_document("s", written)
     assert (stream.identity, stream.layout) == (FileId(1, 2), Layout(3, 4, 5))

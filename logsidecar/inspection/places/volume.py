@@ -93,7 +93,7 @@ class Volume:
         if reader.saved.closed:
             return not reader.finished or reader.end < reader.saved.end
         status = self._listed.get(reader.path)
-        if status is None or reader.end < reader.saved.end:
+        if status is None or reader.is_presized or reader.end < reader.saved.end:
             return True
         replaced = status.st_ino != reader.saved.identity.inode and not self._is_copy
         return replaced or (status.st_size, status.st_mtime_ns) != reader.looked_at

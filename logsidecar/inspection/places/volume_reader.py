@@ -14,11 +14,11 @@ from typing import Protocol, TypeVar
 from logsidecar.inspection.places.saved_state import SavedState
 from logsidecar.names import StreamName
 from logsidecar.records import RECORD_SPAN_BYTES
-from logsidecar.streams import EXPIRED, Reader, Segments, Stream
+from logsidecar.streams import EXPIRED, Reader, Segments, Stream, files
 from logsidecar.streams.model import Chunk, Fingerprint, Mark, Missing, Piece, marks_within
 from logsidecar.streams.state import tables
 from logsidecar.streams.state.lock import running_owner
-from logsidecar.streams.tailing import content, recovery
+from logsidecar.streams.tailing import content, padding, recovery
 from logsidecar.units import NS_PER_S
 
 T = TypeVar("T")
@@ -59,6 +59,12 @@ class VolumeReader(Reader):
         self._stuck_serial = -1
         self._fingerprint = Fingerprint()  # just before `end`
         self._marks: list[Mark] = []  # of what the sidecar has not seen
+        self._text_ends: dict[int, padding.TextEnd] = {}  # by cut_serial, if it is presized
+
+    @property
+    def is_presized(self) -> bool:
+        """It may then have grown, whatever its size and time stamp say."""
+        return bool(self._text_ends)
 
     def pieces(self) -> Sequence[Piece]:
         if self._pieces[0] != self.saved.archived:
@@ -89,15 +95,19 @@ class VolumeReader(Reader):
             if not self.seen:  # whatever the file holds from now on is another log
                 self.give_up_file()
             return
+        written_ns = files.modified_ns(status)
+        if self.is_presized:  # a write to memory stamps no time
+            seen_ns = time.time_ns() if self.grew_at and end > self.end else self.written_ns
+            written_ns = max(written_ns, seen_ns, self.saved.last_mark[1])
         if end > self.end or not self.grew_at:
             # Only a first look has to trust the file's time stamp, which is another clock's.
-            idle_ns = 0 if self.grew_at else max(time.time_ns() - status.st_mtime_ns, 0)
+            idle_ns = 0 if self.grew_at else max(time.time_ns() - written_ns, 0)
             self.grew_at = time.monotonic() - idle_ns / NS_PER_S
         if end > self.end:
-            self._marks = [*self._marks[-_MAX_OWN_MARKS:], (self.end, status.st_mtime_ns)]
+            self._marks = [*self._marks[-_MAX_OWN_MARKS:], (self.end, written_ns)]
         self.end, self.finished = max(end, self.end), False
         self.head = head or bytes.fromhex(self.saved.head)
-        self.written_ns = status.st_mtime_ns
+        self.written_ns = written_ns
         self.looked_at = status.st_size, status.st_mtime_ns
 
     def finish_line(self) -> None:
@@ -116,9 +126,9 @@ class VolumeReader(Reader):
 
     def _measure(self, fd: int, stream: Stream) -> tuple[int, os.stat_result, Fingerprint, bytes]:
         status = os.fstat(fd)
-        end = stream.layout.end_for(status.st_size)
+        end = stream.layout.end_for(self._text_size(stream, fd, status))
         start = min(end, max(stream.archived, end - content.FINGERPRINT_BYTES))
-        head = b"" if stream.archived else content.read_range(fd, stream.layout, 0, 4)
+        head = b"" if stream.archived else content.read_range(fd, stream.layout, 0, min(end, 4))
         return end, status, content.take_fingerprint(fd, stream.layout, start, end), head
 
     def read_some(self, offset: int, size: int) -> Chunk | Missing:
@@ -189,15 +199,25 @@ class VolumeReader(Reader):
             time.sleep(_WRITE_S / 4)
             self._home.update(self)
 
-    @staticmethod
-    def _settled(saved: Stream, fd: int) -> Stream:
+    def _settled(self, saved: Stream, fd: int) -> Stream:
         """The stream as the sidecar would see it, if it looked now."""
         stream = copy.copy(saved)
         if stream.intent:
             recovery.settle_intent(stream, fd)
-        if (layout := content.layout_with_gap(stream, fd, os.fstat(fd).st_size)) != stream.layout:
+        size = self._text_size(stream, fd, os.fstat(fd))
+        if (layout := content.layout_with_gap(stream, fd, size)) != stream.layout:
             stream.skip_gap(layout)
         return stream
+
+    def _text_size(self, stream: Stream, fd: int, status: os.stat_result) -> int:
+        """The file's size without any padding."""
+        if known := self._text_ends.get(stream.cut_serial):
+            return known.find(stream, fd, status, thorough=False)
+        self._text_ends.clear()
+        if not (stream.presized or padding.is_padded(fd, status.st_size)):
+            return status.st_size
+        self._text_ends[stream.cut_serial] = first = padding.TextEnd()
+        return first.find(stream, fd, status, thorough=True)
 
     def _is_intact(self, fd: int, stream: Stream) -> bool:
         layout = stream.layout

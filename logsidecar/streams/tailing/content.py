@@ -2,17 +2,22 @@
 
 import errno
 import os
+import re
 import zlib
 
 from logsidecar.boms import utf16_encoding
 from logsidecar.streams.model import Fingerprint, Layout
 from logsidecar.streams.stream import Stream
-from logsidecar.units import KIB
+from logsidecar.units import KIB, MIB
 
 # Lines of one program often begin and end alike, so a fingerprint spans many of them.
 FINGERPRINT_BYTES = 4 * KIB
-_SCAN_BYTES = 256 * KIB
+SCAN_BYTES = 256 * KIB
 _MIN_HOLE_BYTES = KIB  # the smallest block
+# `echo > app.log` or `cat tail > app.log` leaves some lines, and a writer without O_APPEND a gap
+# after them. A long one is sought this far into the file, and a short one only in the first bytes.
+_GAP_REACH_BYTES, _LONG_GAP_BYTES = 4 * MIB, 256 * KIB
+_SHORT_GAP = re.compile(rb"(?<![^\n])\0{8,}")
 _BINARY_CONTROLS = bytes(set(range(32)) - set(b"\a\b\t\n\v\f\r\x1b"))
 
 
@@ -40,6 +45,8 @@ def matches(fd: int, layout: Layout, fingerprint: Fingerprint) -> bool:
 
 
 def looks_like_text(head: bytes) -> bool:
+    if b"\0" in head:
+        head = _SHORT_GAP.sub(b"", head, count=1) or head
     controls = len(head) - len(head.translate(None, _BINARY_CONTROLS))
     # A database's log may be mostly text, but it opens with a binary header.
     binary_header = len(head[:16].translate(None, _BINARY_CONTROLS)) < len(head[:16])
@@ -48,14 +55,34 @@ def looks_like_text(head: bytes) -> bool:
 
 
 def layout_with_gap(stream: Stream, fd: int, size: int) -> Layout:
-    """The stream's layout, with any run of NULs that nobody wrote left out."""
-    layout = stream.layout
-    if not stream.end:
-        return Layout(-leading_hole(fd, size))
+    """The stream's layout, with any run of NULs that nobody wrote left out.
+
+    `size` is the file's, without any padding.
+    """
+    layout = stream.layout if stream.end else Layout(-leading_hole(fd, size))
     known = layout.position(stream.end)
-    if stream.last_shift and (gap := find_gap(fd, known, size, stream.last_shift)):
-        return Layout(layout.base, layout.base + gap[0], gap[1])
-    return layout
+    gap = find_gap(fd, known, size, stream.last_shift) if stream.last_shift else None
+    if not (gap or layout.gap_bytes):
+        gap = _gap_after_rewrite(fd, known, size)
+    return Layout(layout.base, layout.base + gap[0], gap[1]) if gap else layout
+
+
+def _gap_after_rewrite(fd: int, known: int, size: int) -> tuple[int, int] | None:
+    """The answer does not depend on when the file was last looked at, so all readers agree."""
+    if known < min(FINGERPRINT_BYTES, size - _MIN_HOLE_BYTES):
+        start = max(known - 1, 0)
+        head = os.pread(fd, min(size, FINGERPRINT_BYTES + _MIN_HOLE_BYTES) - start, start)
+        if (at := head.find(b"\n" + bytes(_MIN_HOLE_BYTES))) >= 0:
+            first = start + at + 1
+            return first, _nuls_end(fd, first, size) - first
+    for sample in range(known + -known % _LONG_GAP_BYTES, size, _LONG_GAP_BYTES):
+        if sample > _GAP_REACH_BYTES:
+            break
+        # NULs that were written take blocks, and are the stream's own.
+        if os.pread(fd, 1, sample) == b"\0" and next_data(fd, sample) > sample:
+            first = nuls_start(fd, sample, known)
+            return first, _nuls_end(fd, sample, size) - first
+    return None
 
 
 def leading_hole(fd: int, size: int) -> int:
@@ -86,7 +113,7 @@ def next_data(fd: int, position: int) -> int:
 def _nuls_end(fd: int, position: int, size: int) -> int:
     while position < size:
         position = next_data(fd, position)
-        data = os.pread(fd, _SCAN_BYTES, position)
+        data = os.pread(fd, SCAN_BYTES, position)
         rest = data.lstrip(b"\0")
         position += len(data) - len(rest)
         if rest or not data:
@@ -94,9 +121,24 @@ def _nuls_end(fd: int, position: int, size: int) -> int:
     return min(position, size)
 
 
+def text_end(fd: int, floor: int, size: int) -> int:
+    """The position after the last byte that is not NUL, or `floor`. Holes are not read."""
+    extents, position = [], floor
+    while (start := next_data(fd, position)) < size:
+        try:
+            position = min(max(os.lseek(fd, start, os.SEEK_HOLE), start + 1), size)
+        except OSError:
+            position = size
+        extents.append((start, position))
+    for start, stop in reversed(extents):
+        if (end := nuls_start(fd, stop, start)) > start:
+            return end
+    return floor
+
+
 def nuls_start(fd: int, position: int, floor: int) -> int:
     while position > floor:
-        start = max(floor, position - _SCAN_BYTES)
+        start = max(floor, position - SCAN_BYTES)
         data = os.pread(fd, position - start, start)
         if data != bytes(len(data)):
             return start + len(data.rstrip(b"\0"))

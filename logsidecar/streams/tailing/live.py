@@ -2,24 +2,27 @@
 
 import contextlib
 import errno
-import logging
 import os
 import time
 from pathlib import Path
 
 from logsidecar.direct import is_direct_file
+from logsidecar.messages import Warnings
 from logsidecar.streams import files
 from logsidecar.streams.model import Chunk, Layout, Stale, Unavailable, new_id
 from logsidecar.streams.state.catalog import Catalog
 from logsidecar.streams.stream import Stream
-from logsidecar.streams.tailing import content, descriptors, index, recovery
+from logsidecar.streams.tailing import content, descriptors, index, padding, recovery
 from logsidecar.streams.tailing.content import FINGERPRINT_BYTES
+from logsidecar.streams.tailing.selection import ASIDE_SUFFIX
 from logsidecar.units import NS_PER_S, format_size
-
-log = logging.getLogger(__name__)
 
 DELETED = "the file was deleted by someone else"
 TRUNCATED = "the file was truncated by someone else"
+_AFTER_A_REMOUNT = {
+    DELETED: "the file was gone at the start, as it can be after a power cut",
+    TRUNCATED: "the file had lost its text at the start, as it can after a power cut",
+}
 # How exactly a line without a time stamp is timed.
 _MARK_EVERY_NS = NS_PER_S // 4
 
@@ -34,6 +37,8 @@ class LiveFiles:
         self._was_copied = was_copied
         self._prefix = os.path.join(root, "")
         self._catalog = catalog
+        self._text_ends: dict[Stream, padding.TextEnd] = {}  # of presized files
+        self._warnings = Warnings(__name__)
 
     def adopt(self, file: str, path: str, fd: int, *, written: bool, found_at: float) -> Stream:
         """Begins a stream, which takes over `fd`."""
@@ -49,8 +54,19 @@ class LiveFiles:
     def close(self, stream: Stream, reason: str) -> None:
         self.descriptors.release(stream)
         self.index.forget(stream)
+        self._text_ends.pop(stream, None)
         self._catalog.drop_marks_after(stream, -1)
-        _tell_of_loss(stream, stream.close(reason), reason)
+        reason = self._likely(stream, reason)
+        self._tell_of_loss(stream, stream.close(reason), reason)
+
+    def _likely(self, stream: Stream, reason: str) -> str:
+        may_have_lost_power = self._remounted and not stream.examined
+        return _AFTER_A_REMOUNT.get(reason, reason) if may_have_lost_power else reason
+
+    def _tell_of_loss(self, stream: Stream, size: int, reason: str) -> None:
+        if size:
+            message = f"{format_size(size)} of {stream.file} are lost: {reason}"
+            self._warnings.warn((stream.file, reason), message)
 
     def descriptor(self, stream: Stream) -> int:
         """Valid until the next call. FileNotFoundError if the file is no longer at its path."""
@@ -83,10 +99,11 @@ class LiveFiles:
         layouts = [stream.layout, Layout(stream.archived)] if stream.intent else [stream.layout]
         return any(content.matches(fd, layout, stream.fingerprint) for layout in layouts)
 
-    def refresh(self, stream: Stream) -> bool:
+    def refresh(self, stream: Stream, *, last: bool = False) -> bool:
         """Brings the stream up to its file's present end. Returns whether the file changed.
 
-        One bad file never stops the others, so it raises no OSError.
+        The `last` look leaves nothing for a later one. One bad file never stops the others, so it
+        raises no OSError.
         """
         if stream.closed or stream.frozen:
             return False
@@ -94,8 +111,11 @@ class LiveFiles:
             fd = self.descriptors.peek(stream)
             status = os.lstat(self._prefix + stream.path) if fd is None else os.fstat(fd)
             seen = stream.size, stream.mtime_ns, stream.identity.inode
-            if changed := (status.st_size, status.st_mtime_ns, status.st_ino) != seen:
-                self._examine(stream)
+            changed = (status.st_size, files.modified_ns(status), status.st_ino) != seen
+            if changed or stream.presized:
+                end = stream.end
+                self._examine(stream, last=last)
+                changed = changed or stream.end > end or stream.closed
             else:
                 stream.note_status(status)
         except OSError as error:
@@ -109,14 +129,15 @@ class LiveFiles:
         self.index.unreadable.discard(stream.path)
         return changed
 
-    def _examine(self, stream: Stream) -> None:
+    def _examine(self, stream: Stream, *, last: bool = False) -> None:
         fd = self.descriptor(stream)
         if stream.intent:
             with contextlib.suppress(OSError):  # a power cut must not undo what is found here
                 files.sync_all(fd)
-            _tell_of_loss(stream, recovery.settle_intent(stream, fd), recovery.DIED_IN_A_TRUNCATE)
+            lost = recovery.settle_intent(stream, fd)
+            self._tell_of_loss(stream, lost, recovery.DIED_IN_A_TRUNCATE)
         status = os.fstat(fd)
-        if not (self._grow(stream, fd, status) or self._rewind(stream, fd, status)):
+        if not (self._grow(stream, fd, status, last=last) or self._rewind(stream, fd, status)):
             self.restart(stream)
             return
         if stream.freed and not stream.examined:
@@ -127,12 +148,33 @@ class LiveFiles:
         if stream.examined or not recovery.rewind(stream, fd, may_have_lost_power=self._remounted):
             return False
         self._catalog.drop_marks_after(stream, stream.end)
+        self._text_ends.pop(stream, None)
         return self._grow(stream, fd, status)
 
-    def _grow(self, stream: Stream, fd: int, status: os.stat_result) -> bool:
+    def _text_size(self, stream: Stream, fd: int, status: os.stat_result, *, last: bool) -> int:
+        """The file's size without any padding."""
+        is_padded = padding.is_padded(fd, status.st_size)
+        if not (is_padded or stream.presized):
+            return status.st_size
+        if not stream.presized:
+            stream.note_presized(True)
+        # A file that is set aside is about to be removed.
+        thorough = last or not stream.examined or stream.path.endswith(ASIDE_SUFFIX)
+        text_end = self._text_ends.setdefault(stream, padding.TextEnd())
+        size = text_end.find(stream, fd, status, thorough=thorough)
+        after_known = stream.layout.position(stream.end) + len(padding.PADDING)
+        if not is_padded and size > after_known and padding.is_padded(fd, after_known):
+            # Its writer went on after the NULs, so they were printed, or left by a power cut.
+            stream.note_presized(False)
+            del self._text_ends[stream]
+            return status.st_size
+        return size
+
+    def _grow(self, stream: Stream, fd: int, status: os.stat_result, *, last: bool = False) -> bool:
         """False if the file no longer holds what the stream has seen."""
-        layout = content.layout_with_gap(stream, fd, status.st_size)
-        end = layout.end_for(status.st_size)
+        size = self._text_size(stream, fd, status, last=last)
+        layout = content.layout_with_gap(stream, fd, size)
+        end = layout.end_for(size)
         if end <= stream.end:
             return end == stream.end and content.matches(fd, layout, stream.fingerprint)
         start = max(stream.archived, end - FINGERPRINT_BYTES)
@@ -142,7 +184,9 @@ class LiveFiles:
             return False
         if layout != stream.layout:
             stream.skip_gap(layout)
-        time_ns, mark = min(status.st_mtime_ns, time.time_ns()), None
+        time_ns, mark = time.time_ns(), None
+        if not (stream.presized and stream.examined):  # a write to memory stamps no time
+            time_ns = min(files.modified_ns(status), time_ns)
         if not stream.end or abs(time_ns - stream.last_mark[1]) >= _MARK_EVERY_NS:
             mark = self._catalog.add_mark(stream, (stream.end, time_ns))
         stream.grow(end, fingerprint, mark)
@@ -156,7 +200,8 @@ class LiveFiles:
     def restart(self, stream: Stream) -> None:
         """Someone has truncated or rewritten the file, so what it holds now is a new stream."""
         fd, detached = os.dup(self.descriptor(stream)), stream.detached
-        log.info("%s was truncated or rewritten by someone else; reading it anew", stream.path)
+        reason = self._likely(stream, TRUNCATED)
+        self._warnings.inform(stream.path, f"reading {stream.path} anew: {reason}")
         self.close(stream, TRUNCATED)
         now = time.monotonic()
         successor = self.adopt(stream.file, stream.path, fd, written=True, found_at=now)
@@ -181,8 +226,3 @@ class LiveFiles:
             self.restart(stream)
         else:
             self._examine(stream)
-
-
-def _tell_of_loss(stream: Stream, size: int, reason: str) -> None:
-    if size:
-        log.warning("%s of %s are lost: %s", format_size(size), stream.file, reason)

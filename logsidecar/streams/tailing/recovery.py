@@ -6,7 +6,7 @@ import os
 from logsidecar.streams.model import Layout
 from logsidecar.streams.stream import Stream
 from logsidecar.streams.tailing import content
-from logsidecar.units import MIB, NS_PER_S, format_size
+from logsidecar.units import NS_PER_S, format_size
 
 log = logging.getLogger(__name__)
 
@@ -40,8 +40,8 @@ def rewind(stream: Stream, fd: int, *, may_have_lost_power: bool) -> bool:
     """Goes on with a file whose unsynced end a power cut took. False if it is another file."""
     status, layout = os.fstat(fd), stream.layout
     # The size can reach the disk ahead of the text, which leaves NULs.
-    floor = min(max(layout.position(stream.archived), status.st_size - MIB), status.st_size)
-    size = content.nuls_start(fd, status.st_size, floor)
+    floor = min(layout.position(stream.archived), status.st_size)
+    size = content.text_end(fd, floor, status.st_size)
     end = layout.end_for(size)
     if layout.gap_bytes and size < layout.position(layout.gap_at):
         end = min(size + layout.base, layout.gap_at)

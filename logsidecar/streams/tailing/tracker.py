@@ -60,7 +60,7 @@ class Tracker:
 
     def look_at_everything(self) -> None:
         for stream in self._catalog.live():
-            self._live.refresh(stream)
+            self._live.refresh(stream, last=True)
         self._discovery.scan()
 
     def _choose_mode(self, now: float) -> None:
@@ -111,12 +111,13 @@ class Tracker:
         trusted = since is not None and since < self._swept_at
         self._swept_at = time.monotonic()
         for index, stream in enumerate(self._catalog.live(), 1):
-            end = stream.end
+            end, was_presized = stream.end, stream.presized
             if self._live.refresh(stream) and stream.end > end:
                 unheard = time.time_ns() - stream.mtime_ns > NS_PER_S // 2
-                if trusted and unheard and not stream.detached:
+                has_no_events = stream.detached or stream.presized or was_presized
+                if trusted and unheard and not has_no_events:
                     self._watcher.distrust("a write went unreported")
-                if not self._watcher.active_since or stream.detached:
+                if not self._watcher.active_since or has_no_events:
                     self._active.add(stream)
             if index % _SWEEP_SLICE == 0:
                 await asyncio.sleep(0)
