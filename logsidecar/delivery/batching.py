@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
@@ -15,12 +15,16 @@ from logsidecar.messages import Warnings
 from logsidecar.records import CHUNK_BYTES, Pipeline, Records, Timing
 from logsidecar.streams import Chunk, Cursor, Missing, Reader, Stale, Store, Stream, Unavailable
 from logsidecar.streams.format import InFlight
+from logsidecar.streams.state.parking import AWAKE
+from logsidecar.units import MIB
 
 _MAX_RECORDS = 8000
 _MAX_MOVES = 2000
 _MAX_TURNS = 4000
 _UNAVAILABLE_S = 0.02
 _UNREADABLE_S = 1
+# More than a search for a refused record adds to a batch.
+_REPLAYED_EXTRA_BYTES, _REPLAYED_EXTRA_RECORDS = 16 * MIB, 80_000
 
 
 class Move(NamedTuple):
@@ -45,6 +49,7 @@ class Draft:
     cursors: dict[Stream, Cursor] = field(default_factory=dict)  # once it is acknowledged
     counts: SinkTotals = field(default_factory=SinkTotals)
     record_count: int = 0
+    passed_bytes: int = 0  # which gave no record, and so wait for no acknowledgement
     is_full: bool = False
 
     def add_records(self, records: Records) -> None:
@@ -68,9 +73,13 @@ class Batcher:
         self._name = name
         self._sink = sink
         self._pipeline = pipeline
+        self._totals = store.catalog.sinks[name]
+        self._max_records = max(_MAX_RECORDS, sink.limits.batch_bytes // 128)
+        self._woken: set[str] = set()  # for this sink, and not yet read
+        self._wanted: set[str] = set()  # found by skimming to go on with a record
         self._decoder = (WholeLines if sink.raw else Decoder)(pipeline, time.monotonic())
         self._warnings = Warnings(__name__)
-        self.goals: dict[Stream, int] | None = None  # where each stream ends, while draining
+        self.goals: Mapping[str, int] | None = None  # where each live stream ends, while draining
         self.schedule = Schedule(lambda each: each.lag_bytes(name) > 0 or self._is_hidden(each))
 
     @contextlib.contextmanager
@@ -88,8 +97,29 @@ class Batcher:
             self._on_change(stream)
 
     def _on_change(self, stream: Stream) -> None:
-        if self.is_behind(stream) or self._is_hidden(stream):
+        if not self._catalog.holds(stream):
+            self._unschedule(stream)
+            self._decoder.forget(stream.id)
+        elif not (self.is_behind(stream) or self._is_hidden(stream)):
+            self._woken.discard(stream.id)
+        elif stream in self.schedule.ready or stream.merged or self._pipeline.wants(stream.file):
             self.schedule.add(stream)
+        else:  # at once, so that a sink that is down holds back only the files that it wants
+            self._totals.filtered_bytes += stream.lag_bytes(self._name)
+            stream.move_cursor(self._name, Cursor(stream.end, None, stream.racy_cuts))
+
+    def _unschedule(self, stream: Stream) -> None:
+        self.schedule.remove(stream)
+        self._woken.discard(stream.id)
+        self._wanted.discard(stream.id)
+
+    def wake(self) -> bool:
+        """Schedules more of the parked streams, if few are left. Raises OSError."""
+        parking = self._catalog.parking
+        woken = parking.wake_next(self._name) if len(self._woken) < AWAKE // 2 else []
+        self._woken.update(each.id for each in woken if each in self.schedule.ready)
+        parking.claims[self._name] = set(self._woken)
+        return bool(woken)
 
     def _is_hidden(self, stream: Stream) -> bool:
         """A file that is renamed during a cut may have last lines that nobody has seen yet."""
@@ -99,13 +129,29 @@ class Batcher:
         return not stream.is_through(self._name, self.end_of(stream))
 
     def end_of(self, stream: Stream) -> int:
-        return stream.end if self.goals is None else min(stream.end, self.goals.get(stream, 0))
+        if self.goals is None:
+            return stream.end
+        return min(stream.end, self.goals.get(stream.id, stream.end if stream.closed else 0))
 
-    def fill(self, draft: Draft, but_not_of: frozenset[str] = frozenset()) -> None:
-        """Adds up to one batch's worth."""
+    def fill(self, draft: Draft, but_not_of: Container[str] = ()) -> None:
+        """Adds up to one batch's worth. Its streams stay in memory until the next `wake`."""
+        self._fill(draft, but_not_of)
+        self._catalog.parking.claims[self._name].update(each.id for each in draft.cursors)
+        self._wanted.clear()
+
+    def skim(self) -> bool:
+        """During an outage, passes over what the filters leave out. False if there was none."""
+        draft, claimed = Draft(time.time_ns()), self._catalog.parking.claims[self._name]
+        self._fill(draft, claimed | self._wanted)
+        for stream in draft.cursors:
+            self._wanted.add(stream.id)
+            self.schedule.add(stream)
+        return draft.passed_bytes > 0
+
+    def _fill(self, draft: Draft, but_not_of: Container[str]) -> None:
         max_bytes = self._sink.limits.batch_bytes
         room = draft.counts.delivered_bytes + max_bytes - min(CHUNK_BYTES, max_bytes // 2)
-        max_records = draft.record_count + max(_MAX_RECORDS, max_bytes // 128)
+        max_records = draft.record_count + self._max_records
         max_moves, max_filtered = len(draft.moves) + _MAX_MOVES, 4 * max_bytes
         draft.is_full, passed_over = True, []
         for _ in range(_MAX_TURNS):
@@ -116,8 +162,8 @@ class Batcher:
                 passed_over.append(stream)
                 continue
             self._take_turn(draft, stream)
-            counts = draft.counts
-            if counts.delivered_bytes > room or counts.filtered_bytes > max_filtered:
+            filtered = draft.counts.filtered_bytes + draft.passed_bytes
+            if draft.counts.delivered_bytes > room or filtered > max_filtered:
                 break
             if draft.record_count >= max_records or len(draft.moves) >= max_moves:
                 break
@@ -139,8 +185,8 @@ class Batcher:
             again_after_s = _UNREADABLE_S
             self._warnings.bug(f"cannot decode {stream.file}", error)
             self._warnings.warn("decode", f"cannot decode {stream.file}; it is tried again")
-        if again_after_s is None:
-            self.schedule.remove(stream)
+        if again_after_s is None or not self._catalog.holds(stream):
+            self._unschedule(stream)
         elif again_after_s <= 0:
             self.schedule.add(stream)
         else:
@@ -149,12 +195,6 @@ class Batcher:
     def _advance(self, draft: Draft, stream: Stream) -> float | None:
         """Takes one step. Returns how soon the stream needs another; None if it is caught up."""
         cursor = self._cursor(draft, stream)
-        if stream.id not in self._catalog.streams:
-            return None
-        if not self._pipeline.wants(stream.file):
-            draft.counts.filtered_bytes += stream.end - cursor.offset
-            draft.cursors[stream] = Cursor(stream.end, None, stream.racy_cuts)
-            return None
         if cursor.racy_cuts < stream.racy_cuts:
             move = Move(stream.id, "racy", cursor.offset, cursor.offset, stream.racy_cuts)
             self._tell(draft, stream, move)
@@ -192,8 +232,12 @@ class Batcher:
             return
         if self._sink.raw:
             draft.excerpts.append(excerpt_of(reader, step))
-        draft.moves.append(Move(stream.id, "read", start, start + len(data), timing))
-        draft.cursors[stream], counts = moved, draft.counts
+        if self._sink.raw or stream in draft.cursors or any(map(len, decoded.records)):
+            draft.moves.append(Move(stream.id, "read", start, start + len(data), timing))
+            draft.cursors[stream], counts = moved, draft.counts
+        else:
+            stream.move_cursor(self._name, moved)
+            draft.passed_bytes, counts = draft.passed_bytes + decoded.end - start, self._totals
         counts.delivered_bytes += decoded.end - start - decoded.filtered_bytes
         counts.filtered_bytes += decoded.filtered_bytes
         counts.filtered_records += decoded.filtered_records
@@ -205,6 +249,7 @@ class Batcher:
         """Puts a loss into the stream, where its reader will see it."""
         cursor, size = self._cursor(draft, stream), move.end - move.start
         name = stream.file.encode(errors="replace").decode()
+        name += f" and {stream.merged} other files" if stream.merged else ""
         if move.kind == "missing":
             message = f"logsidecar: {size} bytes of {name} were dropped: {move.detail}"
             fields = {"dropped_bytes": size}
@@ -221,9 +266,13 @@ class Batcher:
         draft.add_records(self._pipeline.notice(about, move.start, time_ns, message, **fields))
 
     def replay(self, in_flight: InFlight) -> Draft:
-        """The batch that was in flight, as far as its bytes are still there."""
+        """The batch that was in flight, as far as its bytes are still there and fit in memory."""
         draft = Draft(in_flight["created_ns"], in_flight["position"])
+        max_bytes = self._sink.limits.batch_bytes + _REPLAYED_EXTRA_BYTES
+        max_records = self._max_records + _REPLAYED_EXTRA_RECORDS
         for move in map(Move._make, in_flight["steps"]):
+            if draft.counts.delivered_bytes > max_bytes or draft.record_count > max_records:
+                break
             stream = self._catalog.streams.get(move.stream)
             if not stream or self._cursor(draft, stream).offset != move.start:
                 continue

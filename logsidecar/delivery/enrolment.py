@@ -1,7 +1,9 @@
 """Where a new sink begins, and what a sink that is gone never got."""
 
+import contextlib
 import logging
 import os
+import sqlite3
 
 from logsidecar.account import SinkTotals
 from logsidecar.settings import Settings, SinkSettings
@@ -16,12 +18,14 @@ def enrol(store: Store, sink: SinkSettings, *, all_is_new: bool) -> None:
     """`all_is_new`: the files were written after the sidecar started."""
     catalog = store.catalog
     if sink.name in catalog.new_sinks:
-        catalog.new_sinks.remove(sink.name)
         from_now = _starts_now(store.settings, sink) and not all_is_new
+        with contextlib.suppress(sqlite3.OperationalError):  # it then gets more, not less
+            catalog.start_parked_streams(sink.name, at_end=from_now)
         for stream in catalog.streams.values():
             offset = stream.end if from_now else store.readers.of(stream).oldest()
             if offset or stream.racy_cuts or stream.closed:
                 stream.move_cursor(sink.name, Cursor(offset, None, stream.racy_cuts))
+        catalog.new_sinks.remove(sink.name)
     totals, lag = catalog.sinks[sink.name], catalog.lag_bytes(sink.name)
     totals.skipped_bytes += max(catalog.totals.written_bytes - totals.settled_bytes - lag, 0)
 

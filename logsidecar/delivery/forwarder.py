@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 from logsidecar import ray
 from logsidecar.concurrency import on_disk_thread
@@ -14,6 +15,7 @@ from logsidecar.delivery.refusals import Refusals, Row, count_refusals
 from logsidecar.delivery.sink import Batch, LastingOutage, Outage, Sink
 from logsidecar.globs import without_backup_number
 from logsidecar.records import Pipeline
+from logsidecar.records.filters import has_filters
 from logsidecar.settings import SinkSettings
 from logsidecar.streams import StateLost, Store, Stream
 from logsidecar.streams.format import InFlight
@@ -23,6 +25,15 @@ _FILLING_STEP_S = 0.1
 # that a quiet file's line is late.
 _YIELD_FACTOR, _LONGEST_YIELD_S = 10, 0.7
 _NO_BACKLOG_BYTES = 4096
+_SKIM_EVERY_S = 0.5
+
+
+class Lag(NamedTuple):
+    """What a sink lacks."""
+
+    size: int
+    files: int
+    largest: str | None  # of those that are in memory
 
 
 class Forwarder:
@@ -43,11 +54,25 @@ class Forwarder:
         self.backoff = retrying.Backoff(self.name, self._totals)
         self._sender = sender.Sender(sink, self.backoff)
         self._refusals = Refusals(store.settings, self.name)
+        self._skims = has_filters(settings.options) and not sink.raw
         self._filling_since: float | None = None
         self._draining = self.is_open = False
 
     async def run(self) -> None:
         """Returns once it is drained, or cannot be. Of all trouble it raises only StateLost."""
+        skimming = asyncio.create_task(self._skim())
+        try:
+            await self._run()
+        finally:
+            skimming.cancel()
+
+    async def _skim(self) -> None:
+        """A sink that is down must not hold back what it would not be sent anyway."""
+        while self._skims:
+            passed = self._totals.failing and not self._gives_way() and self._batcher.skim()
+            await asyncio.sleep(0 if passed else _SKIM_EVERY_S)
+
+    async def _run(self) -> None:
         with contextlib.suppress(LastingOutage):
             while True:
                 try:
@@ -64,8 +89,9 @@ class Forwarder:
         if in_flight := self._saved.get("in_flight"):
             await self._open()
             await self._deliver(self._batcher.replay(in_flight))
-        while self._schedule or not self._draining:
-            await self._schedule.wait()
+        while (woke := self._wake()) or self._schedule or not self._draining:
+            if not woke:
+                await self._schedule.wait()
             await self._wait_for_a_batch()
             started = time.monotonic()
             draft = Draft(time.time_ns())
@@ -81,6 +107,12 @@ class Forwarder:
             behind = self._gives_way() and not self._draining
             await asyncio.sleep(min(_YIELD_FACTOR * worked_s, _LONGEST_YIELD_S) if behind else 0)
 
+    def _wake(self) -> bool:
+        try:
+            return self._batcher.wake()
+        except OSError as error:
+            raise Outage(str(error)) from None
+
     async def _open(self) -> None:
         """A Secret that is mounted late brings a file that was missing at the start."""
         while not self.is_open:
@@ -91,12 +123,12 @@ class Forwarder:
             except Outage as outage:
                 await self.backoff.failed(LastingOutage(f"it cannot be set up: {outage}"))
 
-    def drain(self, goals: Mapping[Stream, int]) -> None:
-        """Delivers up to these offsets, holding nothing back, and then ends."""
+    def drain(self, goals: Mapping[str, int]) -> None:
+        """Delivers live streams up to these offsets and closed ones whole, holding nothing back."""
         self._batcher.schedule_all()  # with --once, its task has not begun yet
-        self._batcher.goals, self._draining = dict(goals), True
+        self._batcher.goals, self._draining = goals, True
         # Without a backlog, a traceback reads better after the output that led to it.
-        has_backlog = sum(self.lag().values()) > _NO_BACKLOG_BYTES or self._totals.failing
+        has_backlog = self.lag().size > _NO_BACKLOG_BYTES or self._totals.failing
         self._schedule.hurry(lambda stream: self._tells_of_a_crash(stream) == has_backlog)
         self.backoff.hurry()
 
@@ -162,8 +194,11 @@ class Forwarder:
         """Changes whenever the sink gets on at all."""
         return *self._sender.activity, self._totals.filtered_bytes
 
-    def lag(self) -> dict[Stream, int]:
-        """How many bytes of each stream are undelivered, up to the drain's goals if any."""
+    def lag(self) -> Lag:
+        """Up to the drain's goals, if there are any."""
         behind = filter(self._batcher.is_behind, self._catalog.streams.values())
         end_of = self._batcher.end_of
-        return {each: max(end_of(each) - each.cursor(self.name).offset, 0) for each in behind}
+        sizes = {each: max(end_of(each) - each.cursor(self.name).offset, 0) for each in behind}
+        parked = self._catalog.parking.backlogs[self.name]
+        largest = max(sizes, key=sizes.__getitem__).file if sizes else None
+        return Lag(sum(sizes.values()) + parked.size, len(sizes) + parked.streams, largest)

@@ -14,6 +14,7 @@ from logsidecar.delivery.enrolment import enrol, tell_of_former_sinks
 from logsidecar.delivery.forwarder import Forwarder
 from logsidecar.delivery.sink import Outage
 from logsidecar.report import Times, make_report
+from logsidecar.rotation.admission import Admission
 from logsidecar.rotation.rotator import Rotator
 from logsidecar.sidecar.progress_bar import ShowProgress
 from logsidecar.sidecar.sinks import OpenedSink
@@ -26,6 +27,7 @@ log = logging.getLogger(__name__)
 
 _STUCK_AFTER_S = 300
 _DRAIN_STEP_S = 0.1
+_ADMISSION_STEP_S = 0.5
 # At SIGTERM, how long rotation may go on once everything is delivered.
 _LAST_CUTS_S = 0.75
 
@@ -42,6 +44,10 @@ class Loops:
         use_events = settings.watch and not settings.once
         self._tracker = Tracker(store.catalog, store.live, store.discovery, use_events)
         self.rotator = Rotator(store)
+        self._admission = Admission(store)
+        if store.discovery.is_holding_back:
+            self._admission.review()
+            store.discovery.scan()
         self._times: Times = {}
         self._group = asyncio.TaskGroup()
         self._delivering: dict[Forwarder, asyncio.Task[None]] = {}
@@ -132,13 +138,15 @@ class Loops:
         while True:
             await asyncio.sleep(HEARTBEAT_S)
             self._store.keep_alive()
+            self._admission.review()
 
     async def drain(self, deadline: Callable[[], float], show: ShowProgress) -> None:
         """Delivers all that the files hold now, unless time runs out first."""
-        self._tracking.cancel()
         self._tracker.look_at_everything()
+        await self._admit_the_rest(deadline, show)
+        self._tracking.cancel()
         await self.rotator.end_of_step()  # a file is looked at only between the steps of its cut
-        goals = {stream: stream.end for stream in self._store.catalog.streams.values()}
+        goals = {stream.id: stream.end for stream in self._store.catalog.live()}
         for forwarder in self._delivering:
             forwarder.drain(goals)
         await self._wait_for(list(self._delivering.values()), deadline, show)
@@ -153,6 +161,21 @@ class Loops:
         self._delivering |= again
         await self._wait_for(list(again.values()), deadline, show)
 
+    async def _admit_the_rest(self, deadline: Callable[[], float], show: ShowProgress) -> None:
+        """It leaves half the time for delivering what it has admitted."""
+        started = time.monotonic()
+        while self._store.discovery.is_holding_back:
+            if time.monotonic() - started > deadline() - time.monotonic():
+                return
+            self._show_lag(show)
+            await asyncio.sleep(_ADMISSION_STEP_S)
+            if not self._store.discovery.is_holding_back:
+                self._tracker.look_at_everything()
+
+    def _show_lag(self, show: ShowProgress) -> None:
+        if self._settings.once:
+            show({each.name: each.lag().size for each in self._delivering})
+
     async def _wait_for(
         self, tasks: list[asyncio.Task[None]], deadline: Callable[[], float], show: ShowProgress
     ) -> None:
@@ -160,7 +183,7 @@ class Loops:
         totals, progress, stalled_at = self._store.catalog.totals, None, math.inf
         while not all(task.done() for task in tasks):
             if self._settings.once:
-                show({each.name: sum(each.lag().values()) for each in self._delivering})
+                self._show_lag(show)
                 sent = [forwarder.activity for forwarder in self._delivering]
                 # Cuts of a file that keeps growing are no progress for a sink that is down.
                 moved = totals.archived_bytes if self._rotating in tasks else sent
@@ -171,12 +194,13 @@ class Loops:
             await asyncio.wait(tasks, timeout=min(_DRAIN_STEP_S, left_s))
 
     def undelivered(self) -> list[str]:
-        """One sentence for each sink that lacks something, and one for unreadable files."""
+        """One sentence for each sink that lacks something, and for files that were not read."""
         lines = []
         for forwarder in self._delivering:
-            if lag := forwarder.lag():
-                totals, size = self._store.catalog.sinks[forwarder.name], sum(lag.values())
-                names = _first_and_count(max(lag, key=lag.__getitem__).file, len(lag))
+            size, count, largest = forwarder.lag()
+            if count:
+                totals = self._store.catalog.sinks[forwarder.name]
+                names = _first_and_count(largest, count) if largest else count_files(count)
                 why = f"its last error: {totals.last_error}" if totals.failing else "time ran out"
                 amount = f"{format_size(size)} ({size} bytes)"
                 lines.append(f"sink {forwarder.name} still lacks {amount} of {names}; {why}")
@@ -184,6 +208,8 @@ class Loops:
         unread = sorted(p for p in self._store.live.index.unreadable if not os.path.isdir(root / p))
         if unread:
             lines.append(f"{_first_and_count(unread[0], len(unread))} could not be read")
+        if self._store.discovery.is_holding_back:
+            lines.append("time ran out before the files beyond MAX_FILES were read")
         return lines
 
     def report(self) -> Report:

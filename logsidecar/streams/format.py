@@ -127,8 +127,19 @@ _STREAM_KEYS: Document = {
     **dict.fromkeys(("text", "appends"), True),
     **dict.fromkeys(("direct", "written", "presized", "closed"), False),
     "markers": {},
+    "merged": 0,
 }
-_WHEN_CLOSED = ("file", "end", "archived", "mtime_ns", "head", "racy_cuts", "closed", "loss")
+_WHEN_CLOSED = (
+    "file",
+    "end",
+    "archived",
+    "mtime_ns",
+    "head",
+    "racy_cuts",
+    "closed",
+    "loss",
+    "merged",
+)
 _TUPLES: dict[str, Callable[[Any], Any]] = {
     "identity": FileId._make,
     "layout": Layout._make,

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import sys
 
 from logsidecar.settings import Settings
 from logsidecar.streams import archive, files, own_reader
@@ -10,11 +11,15 @@ from logsidecar.streams.format import DAMAGED
 from logsidecar.streams.indexing import recover_archive
 from logsidecar.streams.state.directory import StateDirectory
 from logsidecar.streams.state.lock import lock_directory
+from logsidecar.streams.state.thinning import Thinning
 from logsidecar.streams.tailing.discovery import Discovery
 from logsidecar.streams.tailing.live import LiveFiles
 from logsidecar.streams.tailing.selection import OwnOutput, Selection
 
 log = logging.getLogger(__name__)
+
+# Finished files are removed only above MAX_FILES, so there has to be room beyond it.
+_SPARE_FILES = 1000
 
 
 class Store:
@@ -29,13 +34,16 @@ class Store:
             self.state = StateDirectory(settings, held.enter_context(contextlib.ExitStack()))
             self.catalog = catalog = self.state.catalog
             self.archive = archive.Archive(settings.state_dir, catalog)
+            self._thinning = Thinning(catalog)
             self.rebuilt = False  # the state was lost, so nobody knows what the sinks have
             self.live = self._recover()
             held.callback(self.live.descriptors.release_all)
             self.readers = own_reader.OwnReaders(catalog, self.live, self.archive)
             if waiting_since_ns:
                 catalog.meta.setdefault("first_run_ns", waiting_since_ns)
-            self.discovery = Discovery(catalog, self.live, Selection(settings), own_output)
+            is_limited = settings.max_files and settings.rotate_bytes
+            room = settings.max_files + _SPARE_FILES if is_limited else sys.maxsize
+            self.discovery = Discovery(catalog, self.live, Selection(settings), own_output, room)
             self._first_scan()
             self._held = held.pop_all()
 
@@ -45,12 +53,11 @@ class Store:
         root, mount = files.identify_directory(settings.dir)
         volume = [*root, *(files.identify(lock.fd) if lock else ())]
         was_copied = meta.get("volume") != volume
-        if self.state.on_disk:
-            knows_cuts = bool(crashed) and not was_copied
-            count = recover_archive(self.catalog, self.archive, knows_cuts=knows_cuts)
-            if count and fresh:
-                self.rebuilt = True
-                log.warning("indexed %d segments again; sinks may get repeats", count)
+        knows_cuts = bool(crashed) and not was_copied
+        count = recover_archive(self.state, self.archive, settings.dir, knows_cuts=knows_cuts)
+        if count and fresh:
+            self.rebuilt = True
+            log.warning("indexed %d segments again; sinks may get repeats", count)
         self.rebuilt |= fresh and (settings.state_dir / DAMAGED).exists()
         meta["running"], meta["root"] = True, str(settings.dir)
         meta["volume"], meta["mount"] = volume, mount
@@ -73,7 +80,8 @@ class Store:
         if not self.state.on_disk and self.state.move_to_disk():
             self._first_scan()
             log.info("the disk has room again, and the state is saved")
-        self.state.save()
+        if self.state.save() and not self.settings.rotate_bytes:
+            self._thinning.step()
 
     def close(self, *, save: bool = True) -> None:
         with self._held:

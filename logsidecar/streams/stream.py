@@ -70,6 +70,7 @@ class Stream:
     cut_serial: int = 0  # raised before and after a cut that moves bytes, for outside readers
     racy_cuts: int = 0
     loss: str = ""  # why bytes last went missing
+    merged: int = 0  # how many other dropped streams it stands for
     unknown: Mapping[str, Any] | None = None  # what a later release has saved of it
     pieces: list[Piece] = field(default_factory=list)
     cursors: dict[str, Cursor] = field(default_factory=dict)

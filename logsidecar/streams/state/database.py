@@ -33,6 +33,21 @@ def open_for_writing(state_dir: Path, wal_bytes: int) -> sqlite3.Connection:
         return _open(state_dir / DATABASE, wal_bytes)
 
 
+def open_for_reading(state_dir: Path) -> sqlite3.Connection:
+    """Needs no free block and no inode. Only whoever holds the state's lock may use it."""
+    path = state_dir / DATABASE
+    # With no locks, SQLite keeps its log's index in memory and not in a file.
+    how = "mode=ro&vfs=unix-none" if os.path.exists(f"{path}-wal") else "immutable=1"
+    connection = sqlite3.connect(f"{path.as_uri()}?{how}", uri=True)
+    connection.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA temp_store = MEMORY;")
+    return connection
+
+
+def is_full(error: Exception) -> bool:
+    code = getattr(error, "sqlite_errorcode", None)
+    return code in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR_SHMSIZE)
+
+
 def set_aside(state_dir: Path, error: Exception) -> None:
     aside = state_dir / DAMAGED / f"{new_id()}.{DATABASE}"
     aside.parent.mkdir(exist_ok=True)

@@ -11,11 +11,13 @@ from logsidecar.messages import Warnings
 from logsidecar.settings import Settings
 from logsidecar.streams import files
 from logsidecar.streams.format import ARCHIVE, DAMAGED, DATABASE
-from logsidecar.streams.state import database, lock, reserve
+from logsidecar.streams.state import database, lock, reserve, tables
 from logsidecar.streams.state.catalog import Catalog
 from logsidecar.units import KIB, MIB
 
 log = logging.getLogger(__name__)
+
+_INODES = 4  # that opening a database may need
 
 
 class StateLost(Exception):
@@ -36,7 +38,8 @@ class StateDirectory:
         self.segment_bytes = _segment_bytes(settings)
         self.reserve = reserve.Reserve(self.path, self.segment_bytes)
         self.lock: lock.StateLock | None = None
-        self.on_disk = True  # False while a full disk keeps the catalog in memory
+        self.on_disk = True  # False while a full disk keeps the catalog's changes in memory
+        self._is_read_only = False  # meanwhile it reads what was saved before
         self._held = held
         self._wal = self.path / f"{DATABASE}-wal"
         self._warnings = Warnings(__name__)
@@ -48,13 +51,16 @@ class StateDirectory:
 
     def _open_catalog(self, sinks: list[str]) -> Catalog:
         try:
-            connection = self._connect()
+            return self._open_on_disk(sinks)
         except (OSError, sqlite3.OperationalError) as error:
-            if not self._is_full(error) or any(self.path.glob(f"{ARCHIVE}/*")):
+            if not self._is_full(error):
                 raise
-            log.warning("the disk is full; forwarding without saved state until there is room")
+            log.warning("the disk is full; forwarding without saving state until there is room")
             self.on_disk = False
-            return Catalog(database.open_in_memory(), sinks)
+            return self._read_catalog(sinks) or Catalog(database.open_in_memory(), sinks)
+
+    def _open_on_disk(self, sinks: list[str]) -> Catalog:
+        connection = self._connect()
         try:
             return Catalog(connection, sinks)
         except database.LOAD_ERRORS as error:
@@ -63,6 +69,17 @@ class StateDirectory:
                 raise
             database.set_aside(self.path, error)
             return Catalog(self._connect(), sinks)
+
+    def _read_catalog(self, sinks: list[str]) -> Catalog | None:
+        """None if there is no sound one."""
+        with contextlib.suppress(*database.LOAD_ERRORS), contextlib.ExitStack() as opened:
+            connection = database.open_for_reading(self.path)
+            opened.callback(connection.close)
+            if database.format_of(connection):
+                catalog, self._is_read_only = Catalog(connection, sinks), True
+                opened.pop_all()
+                return catalog
+        return None
 
     def _connect(self, copy_of: sqlite3.Connection | None = None) -> sqlite3.Connection:
         if self.lock is None:
@@ -104,13 +121,33 @@ class StateDirectory:
         if isinstance(error, OSError):
             return files.is_disk_full(error)
         # SQLite reports a full disk under several names.
-        return self.reserve.free_bytes() < self.reserve.size
+        disk = os.statvfs(self.path)
+        lacks_inodes = disk.f_files > 0 and disk.f_favail < _INODES
+        return (
+            database.is_full(error) or lacks_inodes or self.reserve.free_bytes() < self.reserve.size
+        )
 
     def move_to_disk(self) -> bool:
         """False if there is still no room."""
-        with contextlib.suppress(OSError, sqlite3.OperationalError):
-            self.catalog.connection, self.on_disk = self._connect(self.catalog.connection), True
-        return self.on_disk
+        catalog = self.catalog
+        if self._is_read_only:
+            catalog.connection.close()
+        try:
+            catalog.connection = self._connect(None if self._is_read_only else catalog.connection)
+        except (OSError, sqlite3.OperationalError):
+            self._read_again()
+            return False
+        if self._is_read_only and not tables.meta(catalog.connection):
+            raise StateLost("the state was damaged")
+        self.on_disk, self._is_read_only = True, False
+        return True
+
+    def _read_again(self) -> None:
+        if self._is_read_only:
+            try:
+                self.catalog.connection = database.open_for_reading(self.path)
+            except sqlite3.Error as error:
+                raise StateLost("the state cannot be read") from error
 
     def save(self) -> bool:
         """Survives a crash of the process. False if the disk would not take it."""

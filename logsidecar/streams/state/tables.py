@@ -1,16 +1,25 @@
 """Every query of the state's tables. Columns are named, as a later release may add some."""
 
 import json
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from sqlite3 import Connection
+from sqlite3 import Cursor as Rows
 from typing import Any
 
-from logsidecar.streams.format import stream_document, to_json
+from logsidecar.streams.format import stream_document, stream_from_document, to_json
 from logsidecar.streams.model import Cursor, Mark, Piece, Segment, has_all
-from logsidecar.streams.stream import Stream
+from logsidecar.streams.stream import Ledger, Stream
 
 _PIECES = "SELECT stream, start, end, segment, at FROM pieces"
+_CURSORS = "SELECT stream, offset, context, racy_cuts, waiting FROM cursors WHERE sink = ?"
+_RACY_CUTS = "coalesce(json_extract(document, '$.racy_cuts'), 0)"
+# These three are about the sink ?1, which may have no cursor yet.
+_WITH_CURSOR = "streams LEFT JOIN cursors ON cursors.stream = id AND sink = ?1"
+_OFFSET = "coalesce(offset, 0)"
+_LACKED = f"""closed AND ({_OFFSET} < streams.end OR NOT
+    has_all({_OFFSET}, coalesce(racy_cuts, 0), waiting, streams.end, {_RACY_CUTS}))"""
 _ONLY_IN_SEGMENT = """IN (SELECT stream FROM pieces AS own WHERE segment = ?1 AND NOT EXISTS
     (SELECT 1 FROM pieces WHERE stream = own.stream AND segment != ?1))"""
 
@@ -33,18 +42,77 @@ def stream_documents(db: Connection, only: str | None = None) -> dict[str, str]:
     return dict(db.execute(f"{query} WHERE id = ?", (only,)) if only else db.execute(query))
 
 
-def unsettled_documents(db: Connection, sinks: Collection[str]) -> Iterator[tuple[str, str]]:
-    """Of the streams that are live, or that one of these sinks has not got all of."""
+def live_streams(db: Connection, sinks: Iterable[str], ledger: Ledger) -> dict[str, Stream]:
+    live = "(SELECT id FROM streams WHERE NOT closed)"
+    rows = db.execute("SELECT id, document FROM streams WHERE NOT closed")
+    found = {key: stream_from_document(key, json.loads(text), ledger=ledger) for key, text in rows}
+    for row in db.execute(f"{_PIECES} WHERE stream IN {live} ORDER BY stream, start"):
+        found[row[0]].load_piece(Piece(*row))
+    for sink in sinks:
+        for key, *row in db.execute(f"{_CURSORS} AND stream IN {live}", (sink,)):
+            found[key].load_cursor(sink, _cursor(*row))
+    return found
+
+
+def stream(db: Connection, key: str, sinks: Iterable[str], ledger: Ledger | None) -> Stream | None:
+    """With its pieces, and these sinks' cursors. Without a ledger it is a copy."""
+    if not (key and (text := stream_documents(db, key).get(key))):
+        return None
+    found = stream_from_document(key, json.loads(text), ledger=ledger or Ledger())
+    for piece in pieces_of(db, "stream", key):
+        found.load_piece(piece)
+    for sink in sinks:
+        load_cursor(db, found, sink)
+    return found
+
+
+def load_cursor(db: Connection, stream: Stream, sink: str) -> None:
+    for _, *row in db.execute(f"{_CURSORS} AND stream = ?", (sink, stream.id)).fetchall():
+        stream.load_cursor(sink, _cursor(*row))
+
+
+def _cursor(offset: int, context: str | None, racy_cuts: int, waiting: int) -> Cursor:
+    return Cursor(offset, json.loads(context) if context else None, racy_cuts, bool(waiting))
+
+
+def backlog(db: Connection, sink: str, but_not: Iterable[str]) -> tuple[int, int, Counter[str]]:
+    """Of the closed streams that a sink lacks: how many, the bytes, and the pieces by segment."""
     db.create_function("has_all", 5, has_all)
-    query = f"""SELECT id, document FROM streams WHERE NOT closed OR ? > (
-        SELECT count(*) FROM cursors WHERE stream = id AND sink IN ({",".join("?" * len(sinks))})
-        AND has_all(offset, racy_cuts, waiting, end,
-            coalesce(json_extract(document, '$.racy_cuts'), 0)))"""
-    return db.execute(query, (len(sinks), *sinks))
+    others, values = "id NOT IN (SELECT value FROM json_each(?2))", (sink, to_json([*but_not]))
+    query = (
+        f"SELECT count(*), total(end - {_OFFSET}) FROM {_WITH_CURSOR} WHERE {_LACKED} AND {others}"
+    )
+    count, size = db.execute(query, values).fetchone()
+    query = f"""SELECT segment FROM {_WITH_CURSOR} CROSS JOIN pieces ON pieces.stream = id
+        WHERE closed AND pieces.end > {_OFFSET} AND {others}"""
+    return (
+        count,
+        int(size),
+        Counter(name for (name,) in (db.execute(query, values) if count else ())),
+    )
 
 
-def pieces(db: Connection) -> Iterator[Piece]:
-    return map(Piece._make, db.execute(f"{_PIECES} ORDER BY stream, start"))
+def lacked_from(db: Connection, sink: str, first: str) -> Rows:
+    """The ids of the closed streams that a sink lacks, in order."""
+    query = f"SELECT id FROM {_WITH_CURSOR} WHERE id >= ?2 AND {_LACKED} ORDER BY id"
+    return db.execute(query, (sink, first))
+
+
+def lacked_in(db: Connection, sink: str, segment: str) -> list[str]:
+    query = f"""SELECT id FROM pieces CROSS JOIN {_WITH_CURSOR}
+        WHERE segment = ?2 AND id = pieces.stream AND {_LACKED} ORDER BY at"""
+    return [key for (key,) in db.execute(query, (sink, segment))]
+
+
+def start_closed_streams(db: Connection, sink: str, *, at_end: bool) -> None:
+    """Gives a new sink a cursor in each: at its end, or at the oldest byte that is left of it."""
+    oldest = "SELECT min(start) FROM pieces WHERE stream = id AND NOT ?2"
+    with db:
+        db.execute(
+            f"""INSERT OR REPLACE INTO cursors (stream, sink, offset, racy_cuts, waiting)
+            SELECT id, ?1, coalesce(({oldest}), end), {_RACY_CUTS}, 0 FROM streams WHERE closed""",
+            (sink, at_end),
+        )
 
 
 def pieces_of(db: Connection, column: str, value: str) -> list[Piece]:
@@ -61,18 +129,18 @@ def bytes_on_the_volume(db: Connection) -> tuple[int, int]:
     return tuple(db.execute(query).fetchone())
 
 
-def cursors(db: Connection, sink: str) -> Iterator[tuple[str, Cursor]]:
-    query = "SELECT stream, offset, context, racy_cuts, waiting FROM cursors WHERE sink = ?"
-    for stream, offset, context, racy_cuts, waiting in db.execute(query, (sink,)):
-        yield stream, Cursor(offset, context and json.loads(context), racy_cuts, bool(waiting))
-
-
 def marks(db: Connection, stream: str, start: int, end: int) -> list[Mark]:
     """Those that give the times of a range of the live file."""
     query = """SELECT offset, time_ns FROM marks WHERE stream = ?1 AND offset < ?3 AND offset >=
         (SELECT coalesce(max(offset), 0) FROM marks WHERE stream = ?1 AND offset <= ?2)
         ORDER BY offset"""
     return db.execute(query, (stream, start, end)).fetchall()
+
+
+def delete_marks(db: Connection, stream: str, offsets: Iterable[int]) -> None:
+    with db:
+        rows = ((stream, offset) for offset in offsets)
+        db.executemany("DELETE FROM marks WHERE (stream, offset) = (?,?)", rows)
 
 
 @dataclass(slots=True)
@@ -87,11 +155,16 @@ class Changes:
     segments: set[Segment] = field(default_factory=set)  # with their pieces
     removed_segments: set[str] = field(default_factory=set)
     removed_pieces: set[tuple[str, int]] = field(default_factory=set)
+    forgotten: set[str] = field(default_factory=set)  # streams with nothing left on the volume
 
 
-def write(db: Connection, changes: Changes, forgotten: Iterable[Stream]) -> None:
-    """Commits without syncing. `forgotten` streams have nothing left on the volume."""
+def write(db: Connection, changes: Changes) -> None:
+    """Commits without syncing."""
     with db:
+        for key in changes.forgotten:
+            db.execute("DELETE FROM streams WHERE id = ?", (key,))
+            db.execute("DELETE FROM cursors WHERE stream = ?", (key,))
+            db.execute("DELETE FROM marks WHERE stream = ?", (key,))
         _upsert(db, "meta", "key", "document", changes.meta.items())
         streams = [(s.id, s.closed, s.end, stream_document(s)) for s in changes.streams]
         _upsert(db, "streams", "id", "closed,end,document", streams)
@@ -99,9 +172,6 @@ def write(db: Connection, changes: Changes, forgotten: Iterable[Stream]) -> None
         _upsert(db, "cursors", "stream,sink", "offset,context,racy_cuts,waiting", cursors)
         _write_segments(db, changes)
         _write_marks(db, changes)
-        for stream in forgotten:
-            db.execute("DELETE FROM streams WHERE id = ?", (stream.id,))
-            db.execute("DELETE FROM cursors WHERE stream = ?", (stream.id,))
 
 
 def _cursor_row(stream: Stream, sink: str) -> Sequence[Any]:

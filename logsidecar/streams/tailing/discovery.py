@@ -27,8 +27,15 @@ class _Listing:
 
 class Discovery:
     def __init__(
-        self, catalog: Catalog, live: LiveFiles, selection: Selection, own_output: OwnOutput
+        self,
+        catalog: Catalog,
+        live: LiveFiles,
+        selection: Selection,
+        own_output: OwnOutput,
+        max_live: int,
     ) -> None:
+        self.max_live = max_live  # further files are left for a later scan
+        self.is_holding_back = False
         self._catalog = catalog
         self._live = live
         self._selection = selection
@@ -101,7 +108,7 @@ class Discovery:
 
     def _list_unknown(self) -> list[tuple[str, int]]:
         unknown: list[tuple[str, int]] = []
-        visited = [""]
+        visited, self.is_holding_back = [""], False
         for directory in visited:
             visited += self._visit(directory, unknown)
         for directory in (self._listings.keys() | self._index.by_directory.keys()) - set(visited):
@@ -112,9 +119,7 @@ class Discovery:
                     self._index.unplace(stream)
                 del self._index.by_directory[directory]
         # Oldest backup first, so that a first start sends app.log.2, app.log.1, app.log in order.
-        known, wants = self._index.by_inode, self._selection.wants
-        wanted = ((path, inode) for path, inode in unknown if inode in known or wants(path))
-        return sorted(wanted, key=_age_order)
+        return sorted(unknown, key=_age_order)
 
     def _visit(self, directory: str, unknown: list[tuple[str, int]]) -> list[str]:
         listing = self._listings.setdefault(directory, _Listing())
@@ -127,7 +132,7 @@ class Discovery:
                 self._index.settled.discard(directory)
             if directory not in self._index.settled:
                 listing.subdirectories = self._list(directory, unknown)
-                if now - listing.changed_at > _SETTLE_S:
+                if now - listing.changed_at > _SETTLE_S and not self.is_holding_back:
                     self._index.settled.add(directory)
                 self._index.unreadable.discard(directory)
         except OSError as error:
@@ -143,12 +148,16 @@ class Discovery:
         placed = self._index.by_directory[directory]
         absent = set(placed.values())
         subdirectories: list[str] = []
+        known, room = self._index.by_inode, self.max_live - self._catalog.live_count
         for path, entry in self._selection.files_in(directory, subdirectories):
             stream = placed.get(path)
             if stream and _is_file_of(entry, stream):
                 absent.discard(stream)
-            else:
+            elif entry.inode() in known:
                 unknown.append((path, entry.inode()))
+            elif not self.is_holding_back and self._selection.wants(path):
+                self.is_holding_back = len(unknown) >= room
+                unknown += [] if self.is_holding_back else [(path, entry.inode())]
         for stream in absent:
             self._index.unplace(stream)
         tried_anew = {path for path in self._index.unreadable if os.path.dirname(path) == directory}
