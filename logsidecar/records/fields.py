@@ -9,9 +9,10 @@ from logsidecar.globs import without_backup_number
 from logsidecar.names import StreamName, readable_name
 
 _IOSTREAMS = {"out": "stdout", "err": "stderr"}
+_WITH_A_LETTER = r"[^-A-Za-z]*[A-Za-z][^-]*"
 # NAME and host may both hold dashes, so they can be told apart only when neither does.
 _DIRECT_FILE = re.compile(
-    r"(?:(?P<name>[^-]+)-(?P<host>[^-]*[A-Za-z][^-]*)|.+-[^-]*[A-Za-z][^-]*(?:-[0-9]{1,3})?)"
+    rf"(?:(?P<name>[^-]+)-(?P<host>{_WITH_A_LETTER})|.+-{_WITH_A_LETTER}(?:-[0-9]{{1,3}})?)"
     r"-(?P<pid>[1-9][0-9]{0,6})\.(?:out|err)"
 )
 

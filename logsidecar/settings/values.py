@@ -9,7 +9,7 @@ from pathlib import Path
 from logsidecar.globs import Globs
 
 _QUOTES = {'"': '"', "'": "'", "\u201c": "\u201d", "\u2018": "\u2019"}
-_COMMENT = re.compile(r"\s+#.*")
+_COMMENT = re.compile(r"(?<!\s)\s+#.*")
 _NUMBER = r"\d+(?:\.\d+)?"
 _SECONDS_PER_UNIT = {
     **dict.fromkeys(("ms", "msec"), 0.001),
@@ -57,8 +57,8 @@ def duration(text: str) -> float:
     if re.fullmatch(_NUMBER, text):
         return float(text)
     term = rf"({_NUMBER})\s*([a-z]+)\s*"
-    terms = re.findall(term, text)
-    if not re.fullmatch(f"(?:{term})+", text) or any(u not in _SECONDS_PER_UNIT for _, u in terms):
+    terms = re.findall(term, text) if re.fullmatch(f"(?:{term})+", text) else []
+    if not terms or any(u not in _SECONDS_PER_UNIT for _, u in terms):
         raise ValueError("a duration such as 500ms, 20s, 5m, 1h30m or 7d")
     return sum(float(number) * _SECONDS_PER_UNIT[unit] for number, unit in terms)
 

@@ -40,6 +40,8 @@ _ENDPOINT_VARIABLES = {
 _KEY_FILES = "GOOGLE_SERVICE_ACCOUNT GOOGLE_SERVICE_ACCOUNT_PATH GOOGLE_APPLICATION_CREDENTIALS"
 _GCLOUD_KEY = "~/.config/gcloud/application_default_credentials.json"
 _SECRET_VARIABLE = re.compile(r"(AWS|AZURE|GOOGLE)_\w*(KEY|KEY_ID|SECRET|TOKEN)")
+_REQUEST = re.compile(r"(?s)\A(?>.*Error performing (\w+ https?://[^/\s]+)).*? - ")
+_MARKUP = re.compile(r"Server returned non-2xx status code: |<\?xml[^<>]*>|</?\w+>")
 # One quick repeat spares a whole batch for one dropped connection. Real retrying is the caller's.
 _RETRIES: Any = {
     "max_retries": 1,
@@ -88,8 +90,8 @@ def explain(error: Exception) -> str:
     scrub.hide(*(value for name, value in os.environ.items() if _SECRET_VARIABLE.fullmatch(name)))
     summary, _, details = str(error).partition("\n\nDebug source:")
     # Keys are long and come twice, which would leave no room for the cause.
-    summary = re.sub(r"(?s).*Error performing (\w+ https?://[^/\s]+).*? - ", r"\1: ", summary)
-    summary = re.sub(r"Server returned non-2xx status code: |<\?xml.*?>|</?\w+>", " ", summary)
+    summary = _REQUEST.sub(r"\1: ", summary)
+    summary = _MARKUP.sub(" ", summary)
     # Why a request could not be sent, such as a refused connection, is only in the details.
     causes = re.findall(r'(?:message|error): "([^"\n]+)"|InvalidCertificate\(\s*(\w+)', details)
     cause = "".join(causes[-1]) if causes else ""
