@@ -30,26 +30,34 @@ class Decoder:
         """
         start = cursor.offset
         while True:
-            wanted = max(min(size, stop - start), 0)
-            chunk = reader.read(start, wanted)
-            if isinstance(chunk, Missing):
-                if not cursor.waiting:
-                    return chunk
-                chunk = Chunk(start, b"", [(start, reader.written_ns)])  # what waits goes first
-            end = start + len(chunk.data)
-            if end < stop:
-                timing = Timing(time.time_ns(), 0, 0, final=len(chunk.data) < wanted)
-            else:
-                timing = self._timing_at_the_end(reader, start, final or reader.finished)
-            step = self.decode(reader, cursor.context, chunk, timing)
-            if step.decoded.end > start or end >= stop or timing.final or size >= CHUNK_BYTES:
-                break
+            if isinstance(found := self._read(reader, cursor, stop, size, final), Missing):
+                return found
+            step = self.decode(reader, cursor.context, *found)
+            is_all = start + len(step.chunk.data) >= stop or step.timing.final
+            if step.decoded.end > start or is_all or size >= CHUNK_BYTES:
+                self._note_held(reader.stream.id, step)
+                return step
             size = min(4 * size, CHUNK_BYTES)
-        if step.decoded.end == end:
-            self.forget(reader.stream.id)
-        elif self._held.get(reader.stream.id, (-1,))[0] != step.decoded.end:
-            self._held[reader.stream.id] = step.decoded.end, time.monotonic()
-        return step
+
+    def _read(
+        self, reader: Reader, cursor: Cursor, stop: int, size: int, final: bool
+    ) -> tuple[Chunk, Timing] | Missing:
+        start = cursor.offset
+        wanted = max(min(size, stop - start), 0)
+        chunk = reader.read(start, wanted)
+        if isinstance(chunk, Missing):
+            if not cursor.waiting:
+                return chunk
+            chunk = Chunk(start, b"", [(start, reader.written_ns)])  # what waits goes first
+        if start + len(chunk.data) < stop:
+            return chunk, Timing(time.time_ns(), 0, 0, final=len(chunk.data) < wanted)
+        return chunk, self._timing_at_the_end(reader, start, final or reader.finished)
+
+    def _note_held(self, stream: str, step: Step) -> None:
+        if step.decoded.end == step.chunk.offset + len(step.chunk.data):
+            self.forget(stream)
+        elif self._held.get(stream, (-1,))[0] != step.decoded.end:
+            self._held[stream] = step.decoded.end, time.monotonic()
 
     def forget(self, stream: str) -> None:
         self._held.pop(stream, None)
@@ -64,9 +72,19 @@ class Decoder:
 
     def decode(self, reader: Reader, context: Context | None, chunk: Chunk, timing: Timing) -> Step:
         """The same arguments give the same records. A context of None is worked out."""
-        if context is None:
-            context = self._context_at(reader, chunk.offset) if chunk.offset else {}
+        context = self._context(reader, context, chunk.offset)
         return Step(chunk, context, timing, self._decode(reader, context, chunk, timing))
+
+    async def decode_again(
+        self, reader: Reader, context: Context | None, chunk: Chunk, timing: Timing
+    ) -> Step:
+        """For a replay, which needs this very chunk however long it takes."""
+        return self.decode(reader, context, chunk, timing)
+
+    def _context(self, reader: Reader, known: Context | None, offset: int) -> Context:
+        if known is not None:
+            return known
+        return self._context_at(reader, offset) if offset else {}
 
     def _context_at(self, reader: Reader, offset: int) -> Context:
         return self.pipeline.context_at(reader.head, reader.markers_at(offset))

@@ -1,6 +1,7 @@
 """Reads streams from one sink's cursors into batches."""
 
 import contextlib
+import math
 import time
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -11,8 +12,10 @@ from logsidecar.decoding import Decoder, Step
 from logsidecar.delivery.excerpts import WholeLines, excerpt_of
 from logsidecar.delivery.schedule import Schedule
 from logsidecar.delivery.sink import Batch, Excerpt, Sink
+from logsidecar.delivery.slow_chunks import GuardedDecoder, NotYet
 from logsidecar.messages import Warnings
 from logsidecar.records import CHUNK_BYTES, Pipeline, Records, Timing
+from logsidecar.records.patterns import Allowance
 from logsidecar.streams import Chunk, Cursor, Missing, Reader, Stale, Store, Stream, Unavailable
 from logsidecar.streams.format import InFlight
 from logsidecar.streams.state.parking import AWAKE
@@ -21,6 +24,7 @@ from logsidecar.units import MIB
 _MAX_RECORDS = 8000
 _MAX_MOVES = 2000
 _MAX_TURNS = 4000
+_FILL_WITH_PATTERNS_S = 0.05
 _UNAVAILABLE_S = 0.02
 _UNREADABLE_S = 1
 # More than a search for a refused record adds to a batch.
@@ -77,7 +81,10 @@ class Batcher:
         self._max_records = max(_MAX_RECORDS, sink.limits.batch_bytes // 128)
         self._woken: set[str] = set()  # for this sink, and not yet read
         self._wanted: set[str] = set()  # found by skimming to go on with a record
-        self._decoder = (WholeLines if sink.raw else Decoder)(pipeline, time.monotonic())
+        is_guarded = pipeline.has_user_patterns and not sink.raw
+        decoder = GuardedDecoder if is_guarded else WholeLines if sink.raw else Decoder
+        self._decoder = decoder(pipeline, time.monotonic())
+        self._fill_s = _FILL_WITH_PATTERNS_S if is_guarded else math.inf
         self._warnings = Warnings(__name__)
         self.goals: Mapping[str, int] | None = None  # where each live stream ends, while draining
         self.schedule = Schedule(lambda each: each.lag_bytes(name) > 0 or self._is_hidden(each))
@@ -99,7 +106,6 @@ class Batcher:
     def _on_change(self, stream: Stream) -> None:
         if not self._catalog.holds(stream):
             self._unschedule(stream)
-            self._decoder.forget(stream.id)
         elif not (self.is_behind(stream) or self._is_hidden(stream)):
             self._woken.discard(stream.id)
         elif stream in self.schedule.ready or stream.merged or self._pipeline.wants(stream.file):
@@ -110,6 +116,7 @@ class Batcher:
 
     def _unschedule(self, stream: Stream) -> None:
         self.schedule.remove(stream)
+        self._decoder.forget(stream.id)
         self._woken.discard(stream.id)
         self._wanted.discard(stream.id)
 
@@ -153,7 +160,7 @@ class Batcher:
         room = draft.counts.delivered_bytes + max_bytes - min(CHUNK_BYTES, max_bytes // 2)
         max_records = draft.record_count + self._max_records
         max_moves, max_filtered = len(draft.moves) + _MAX_MOVES, 4 * max_bytes
-        draft.is_full, passed_over = True, []
+        draft.is_full, passed_over, allowance = True, [], Allowance(self._fill_s)
         for _ in range(_MAX_TURNS):
             if (stream := self.schedule.take()) is None:
                 draft.is_full = False
@@ -165,7 +172,11 @@ class Batcher:
             filtered = draft.counts.filtered_bytes + draft.passed_bytes
             if draft.counts.delivered_bytes > room or filtered > max_filtered:
                 break
-            if draft.record_count >= max_records or len(draft.moves) >= max_moves:
+            if (
+                draft.record_count >= max_records
+                or len(draft.moves) >= max_moves
+                or allowance.is_spent
+            ):
                 break
         for stream in passed_over:
             self.schedule.add(stream)
@@ -177,6 +188,8 @@ class Batcher:
             except Stale as stale:
                 self._readers.repair(stream, stale)
                 again_after_s = 0
+        except NotYet as wait:
+            again_after_s = wait.again_after_s
         except Unavailable as error:
             again_after_s = _UNREADABLE_S if error.args else _UNAVAILABLE_S
             if error.args:
@@ -202,7 +215,6 @@ class Batcher:
         if self.end_of(stream) - cursor.offset < CHUNK_BYTES and self.goals is None:
             self._live.refresh(stream)  # so that silence means silence
         if cursor.offset >= self.end_of(stream) and not cursor.waiting:
-            self._decoder.forget(stream.id)
             return _UNAVAILABLE_S if self._is_hidden(stream) else None
         return self._read(draft, stream, cursor)
 
@@ -265,7 +277,7 @@ class Batcher:
         about, time_ns = self._readers.of(stream).stream, draft.created_ns
         draft.add_records(self._pipeline.notice(about, move.start, time_ns, message, **fields))
 
-    def replay(self, in_flight: InFlight) -> Draft:
+    async def replay(self, in_flight: InFlight) -> Draft:
         """The batch that was in flight, as far as its bytes are still there and fit in memory."""
         draft = Draft(in_flight["created_ns"], in_flight["position"])
         max_bytes = self._sink.limits.batch_bytes + _REPLAYED_EXTRA_BYTES
@@ -280,21 +292,21 @@ class Batcher:
                 self._tell(draft, stream, move)
                 continue
             with contextlib.suppress(Unavailable):
-                self._read_again(draft, stream, move)
+                await self._read_again(draft, stream, move)
         return draft
 
-    def _read_again(self, draft: Draft, stream: Stream, move: Move) -> None:
+    async def _read_again(self, draft: Draft, stream: Stream, move: Move) -> None:
         reader, timing = self._readers.of(stream), Timing(*move.detail)
         try:
             if isinstance(chunk := reader.read(move.start, move.end - move.start), Chunk):
                 if len(chunk.data) < move.end - move.start:  # a power cut took the rest
                     timing = timing._replace(final=True)
                 context = self._cursor(draft, stream).context
-                step = self._decoder.decode(reader, context, chunk, timing)
+                step = await self._decoder.decode_again(reader, context, chunk, timing)
                 self._add(draft, stream, reader, step)
         except Stale as stale:
             self._readers.repair(stream, stale)
-            self._read_again(draft, stream, move)
+            await self._read_again(draft, stream, move)
 
     def _cursor(self, draft: Draft, stream: Stream) -> Cursor:
         return draft.cursors.get(stream) or stream.cursor(self._name)

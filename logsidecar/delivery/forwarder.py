@@ -49,7 +49,7 @@ class Forwarder:
         self._gives_way = gives_way
         self._saved = store.catalog.sink_document(self.name)
         self._totals = store.catalog.sinks[self.name]
-        self._batcher = Batcher(store, self.name, sink, Pipeline(store.settings, settings.options))
+        self._batcher = Batcher(store, self.name, sink, Pipeline(store.settings, settings))
         self._schedule = self._batcher.schedule
         self.backoff = retrying.Backoff(self.name, self._totals)
         self._sender = sender.Sender(sink, self.backoff)
@@ -88,7 +88,7 @@ class Forwarder:
     async def _forward(self) -> None:
         if in_flight := self._saved.get("in_flight"):
             await self._open()
-            await self._deliver(self._batcher.replay(in_flight))
+            await self._deliver(await self._batcher.replay(in_flight))
         while (woke := self._wake()) or self._schedule or not self._draining:
             if not woke:
                 await self._schedule.wait()

@@ -1,14 +1,14 @@
 """Applies one sink's choice of records."""
 
-import re
 from collections.abc import Iterable, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
 from logsidecar.records.levels import RANKS
 from logsidecar.records.model import Context, Records, Timing
+from logsidecar.records.patterns import GaveUp, UserPattern
 from logsidecar.records.storms import RateLimit, Repeats, Row
-from logsidecar.settings import SinkOptions
+from logsidecar.settings import SinkOptions, SinkSettings
 
 
 class Filtered(NamedTuple):
@@ -23,8 +23,22 @@ def has_filters(options: SinkOptions) -> bool:
     return any((options.level, options.match, options.drop, options.repeats, options.rate_limit))
 
 
+def patterns_of(sink: SinkSettings) -> dict[str, UserPattern]:
+    chosen = {"MATCH": sink.options.match, "DROP": sink.options.drop}
+    return {
+        name: UserPattern(pattern, sink.variable(name), "is sent")
+        for name, pattern in chosen.items()
+        if pattern
+    }
+
+
 def apply_filters(
-    options: SinkOptions, records: Records, end: int, state: Context, timing: Timing
+    options: SinkOptions,
+    patterns: Mapping[str, UserPattern],
+    records: Records,
+    end: int,
+    state: Context,
+    timing: Timing,
 ) -> Filtered:
     """`end` is the offset after the last record."""
     extras = map(records.extras.get, range(len(records)))
@@ -33,9 +47,8 @@ def apply_filters(
     if level := options.level:
         rows = [row for row in rows if RANKS[row.level] >= RANKS[level]]
     verdicts = {}
-    for name, pattern, wanted in (("MATCH", options.match, True), ("DROP", options.drop, False)):
-        if pattern:
-            rows, verdicts[name] = _matching(rows, pattern, wanted, state.get(name, True))
+    for name, pattern in patterns.items():
+        rows, verdicts[name] = _matching(rows, pattern, name == "MATCH", state.get(name, True))
     counters: dict[str, Repeats | RateLimit] = {}
     if options.repeats:
         counters["REPEATS"] = Repeats(options.repeats, state.get("REPEATS", {}), timing)
@@ -55,13 +68,16 @@ def apply_filters(
 
 
 def _matching(
-    rows: Iterable[Row], pattern: re.Pattern[str], wanted: bool, keep: bool
+    rows: Iterable[Row], pattern: UserPattern, wanted: bool, keep: bool
 ) -> tuple[list[Row], bool]:
     """The later parts of a split record share the fate of its first. `keep` carries it over."""
     kept = []
     for row in rows:
         if not row.extra or row.extra.get("part", 1) == 1:
-            keep = bool(pattern.search(row.message)) == wanted
+            try:
+                keep = bool(pattern.search(row.message)) == wanted
+            except GaveUp:
+                keep = True
         if keep:
             kept.append(row)
     return kept, keep

@@ -1,10 +1,10 @@
 """What goes into decoding and what comes out."""
 
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from logsidecar.records.patterns import UserPattern
 from logsidecar.units import KIB
 
 # Given this many bytes, decoding always consumes some.
@@ -19,7 +19,7 @@ RECORD_SPAN_BYTES = 2 * MAX_RECORD_BYTES
 # All that decoding remembers between chunks. It is JSON, small, and never changed in place.
 Context = Mapping[str, Any]
 Marks = Sequence[tuple[int, int]]  # offsets, each with the time at which it was written
-Parse = str | re.Pattern[str]
+Parse = str | UserPattern
 
 
 class Timing(NamedTuple):

@@ -8,6 +8,7 @@ from logsidecar.records import json_lines, keys, traces
 from logsidecar.records.clock import MINUTE, SECOND, USUAL_STAMP, ZONE, Clock
 from logsidecar.records.levels import BY_NAME, RANKS, WORDS, level_of
 from logsidecar.records.model import Records
+from logsidecar.records.patterns import UserPattern
 
 _UPPER = "|".join(WORDS)
 _OTHER_CASE = "|".join(spelling for word in WORDS for spelling in (word.lower(), word.title()))
@@ -43,11 +44,11 @@ _SAMPLES = 16
 _TROUBLE = re.compile(r"(?i)exception|error|fail|traceback|:\s*$")
 
 
-def announces(line: str, custom: re.Pattern[str] | None) -> bool | None:
+def announces(line: str, custom: UserPattern | None) -> bool | None:
     """Whether a log line could be about a trace that follows it. None if it is no log line."""
     level: str | None
     _, minute, _, _, _, _, other = head = _HEAD.findall("\n" + line[:400])[0]
-    if custom and (match := custom.search(line)):
+    if custom and (match := custom.find(line)):
         level = level_of(match.groupdict().get("level"))
     elif minute:
         level = BY_NAME.get(head[0] or head[5])
@@ -63,7 +64,7 @@ def _match_unprefixed(line: str, *patterns: re.Pattern[str]) -> re.Match[str] | 
     return next(filter(None, (pattern.match(line, start) for pattern in patterns)), None)
 
 
-def parse(records: Records, joined: str, custom: re.Pattern[str] | None, clock: Clock) -> None:
+def parse(records: Records, joined: str, custom: UserPattern | None, clock: Clock) -> None:
     """Fills in records whose messages are single lines, and whose times are those of writing.
 
     `joined` is the messages, each after a newline.
@@ -80,7 +81,7 @@ def parse(records: Records, joined: str, custom: re.Pattern[str] | None, clock: 
         for index, time, level in zip(rest, times, levels, strict=True):
             records.times[index], records.levels[index] = time, level
     if custom:
-        matches = enumerate(map(custom.search, messages))
+        matches = enumerate(map(custom.find, messages))
         groups = {index: _named_groups(match) for index, match in matches if match}
         others = {index: last for index, last in others.items() if index not in groups}
         named = keys.Keyed(records, groups)

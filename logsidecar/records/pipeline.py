@@ -1,5 +1,6 @@
 """Bytes in, records out."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Mapping
 from functools import partial
@@ -15,10 +16,11 @@ from logsidecar.records.fields import stream_fields
 from logsidecar.records.grouping import Grouped, Grouper
 from logsidecar.records.lines import Lines, split_lines
 from logsidecar.records.markers import Change, take_markers
-from logsidecar.records.model import CHUNK_BYTES, Context, Decoded, Marks, Records, Timing
+from logsidecar.records.model import CHUNK_BYTES, Context, Decoded, Marks, Parse, Records, Timing
+from logsidecar.records.patterns import Allowance, UserPattern, reading
 from logsidecar.records.redaction import redactor
 from logsidecar.records.traces import FirstLines, Traces
-from logsidecar.settings import Settings, SinkOptions
+from logsidecar.settings import PREFIX, Settings, SinkOptions, SinkSettings
 
 # An offset, the bytes from there on, and their time marks.
 Bytes = tuple[int, bytes, Marks]
@@ -27,17 +29,25 @@ Bytes = tuple[int, bytes, Marks]
 class Pipeline:
     """Decodes streams for one sink. It keeps nothing between calls: that is the context's job."""
 
-    def __init__(self, settings: Settings, options: SinkOptions | None = None) -> None:
+    def __init__(self, settings: Settings, sink: SinkSettings | None = None) -> None:
+        sink = sink or SinkSettings("default", "", SinkOptions())
         self._settings = settings
-        self._options = options or SinkOptions()
+        self._options = sink.options
         self._filters = filters.has_filters(self._options)
-        self._redactor = redactor(self._options)
+        self._patterns = filters.patterns_of(sink)
+        self._redactor = redactor(sink)
+        self._parse = _mode_or_pattern(settings.parse, "PARSE")
+        multiline = _mode_or_pattern(settings.multiline, "MULTILINE")
         self._grammar: Traces | FirstLines | None = None
-        if not isinstance(settings.multiline, str):
-            self._grammar = FirstLines(settings.multiline)
-        elif settings.multiline == "auto":
-            custom = None if isinstance(settings.parse, str) else settings.parse
+        if isinstance(multiline, UserPattern):
+            self._grammar = FirstLines(multiline)
+        elif multiline == "auto":
+            custom = None if isinstance(self._parse, str) else self._parse
             self._grammar = Traces(partial(parsing.announces, custom=custom))
+        chosen = (self._parse, multiline, *self._patterns.values())
+        self.has_user_patterns = bool(sink.options.redact_pattern) or any(
+            isinstance(each, UserPattern) for each in chosen
+        )
 
     def wants(self, file: str) -> bool:
         include, exclude = self._options.include, self._options.exclude
@@ -49,15 +59,26 @@ class Pipeline:
         """For starting in mid-stream, given the stream's first bytes and the markers in force."""
         return _without_empty({"encoding": utf16_encoding(head), "markers": dict(markers)})
 
-    def decode(self, stream: StreamName, chunk: Bytes, context: Context, timing: Timing) -> Decoded:
-        """A pure function of its arguments, so that a replay gives the same records."""
+    def decode(
+        self,
+        stream: StreamName,
+        chunk: Bytes,
+        context: Context,
+        timing: Timing,
+        allowance: Allowance | None = None,
+    ) -> Decoded:
+        """A pure function of its arguments, so that a replay gives the same records.
+
+        Raises OutOfTime where a user's pattern would overdraw the allowance.
+        """
         offset, data, marks = chunk
         if len(data) > CHUNK_BYTES:
             chunk, timing = (offset, data[:CHUNK_BYTES], marks), _with_more_to_come(timing)
-        decoded = self._decode(stream, chunk, context, timing)
-        if decoded.end == offset and len(data) >= CHUNK_BYTES:
-            # No more bytes will be offered until some are taken.
-            return self._decode(stream, chunk, context, timing, hold=False)
+        with reading(stream.file, allowance):
+            decoded = self._decode(stream, chunk, context, timing)
+            if decoded.end == offset and len(data) >= CHUNK_BYTES:
+                # No more bytes will be offered until some are taken.
+                return self._decode(stream, chunk, context, timing, hold=False)
         return decoded
 
     def notice(
@@ -99,7 +120,7 @@ class Pipeline:
 
         clock = Clock(self._settings.timezone, context.get("clock", {}))
         marks = marks or [(offset, timing.now_ns)]
-        parse, split = self._settings.parse, context.get("split", {})
+        parse, split = self._parse, context.get("split", {})
         records, after["split"] = assemble(lines, grouped, marks, parse, clock, split)
         after["clock"] = clock.state
 
@@ -117,7 +138,9 @@ class Pipeline:
         self, records: Records, context: Context, timing: Timing, decoded: Decoded
     ) -> tuple[Records, Context]:
         state = context.get("filters", {})
-        filtered = filters.apply_filters(self._options, records, decoded.end, state, timing)
+        filtered = filters.apply_filters(
+            self._options, self._patterns, records, decoded.end, state, timing
+        )
         waits = [wait for wait in (decoded.wake_after_s, filtered.wake_after_s) if wait is not None]
         decoded.wake_after_s = min(waits, default=None)
         decoded.filtered_records = filtered.left_out_records
@@ -141,6 +164,12 @@ class Pipeline:
         if self._redactor:
             marked = self._redactor.value(marked)
         return {**(self._settings.labels or {}), **stream_fields(stream), **marked}
+
+
+def _mode_or_pattern(value: str | re.Pattern[str], name: str) -> Parse:
+    if isinstance(value, str):
+        return value
+    return UserPattern(value, PREFIX + name, "counts as not matching")
 
 
 def _split(data: bytes, offset: int, context: Context, timing: Timing) -> Lines:

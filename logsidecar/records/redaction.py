@@ -4,7 +4,8 @@ import re
 from typing import Any
 
 from logsidecar.records.model import Records
-from logsidecar.settings import SinkOptions
+from logsidecar.records.patterns import GaveUp, UserPattern
+from logsidecar.settings import SinkSettings
 
 MASK = "[REDACTED]"
 
@@ -40,14 +41,26 @@ _BUILT_IN = (
 
 
 class Redactor:
-    def __init__(self, built_in: bool, pattern: re.Pattern[str] | None) -> None:
+    def __init__(self, built_in: bool, pattern: UserPattern | None) -> None:
         rules = _BUILT_IN if built_in else ()
         self._built_in = [(hint, re.compile(regex)) for hints, regex in rules for hint in hints]
         self._secret_name = re.compile(rf"(?i)(?:{_SECRET_NAME})$" if built_in else "(?!)")
         self._pattern = pattern
 
     def text(self, text: str) -> str:
-        return self._masked(text, self._built_in)
+        return self._by_pattern(_by_rules(text, self._built_in))
+
+    def lines(self, text: str) -> str:
+        """For many lines at once. If a few are too much for the pattern, only those are lost."""
+        text = _by_rules(text, self._built_in)
+        try:
+            return self._pattern.sub(_mask_unless_empty, text) if self._pattern else text
+        except GaveUp:
+            lines = text.split("\n")
+        # The pattern still has to see the rest as a whole, as a secret may span lines.
+        rest = "\n".join(MASK if self._gives_up(line) else line for line in lines)
+        masked = self._by_pattern(rest)
+        return f"{MASK}\n" if masked == MASK and text.endswith("\n") else masked
 
     def value(self, value: Any) -> Any:
         """Masks within a JSON value, and all of what a key names as a secret."""
@@ -67,24 +80,42 @@ class Redactor:
     def redact(self, records: Records) -> None:
         lower = "\n".join(records.messages).lower()
         hinted = [pair for pair in self._built_in if pair[0] in lower]
-        if hinted or self._pattern:
-            records.messages = [self._masked(message, hinted) for message in records.messages]
+        if hinted:
+            records.messages = [_by_rules(message, hinted) for message in records.messages]
+        if self._pattern:
+            records.messages = list(map(self._by_pattern, records.messages))
         for extra in records.extras.values():
             for key in extra.keys() - {"part", "continued", "notice"}:
                 extra[key] = self.value(extra[key])
 
-    def _masked(self, text: str, built_in: list[tuple[str, re.Pattern[str]]]) -> str:
-        lower = text.lower()
-        for hint, pattern in built_in:
-            if hint in lower:
-                text = pattern.sub(rf"\1{MASK}", text)
-        return self._pattern.sub(_mask_unless_empty, text) if self._pattern else text
+    def _gives_up(self, text: str) -> bool:
+        try:
+            if self._pattern:
+                self._pattern.sub(_mask_unless_empty, text)
+        except GaveUp:
+            return True
+        return False
+
+    def _by_pattern(self, text: str) -> str:
+        try:
+            return self._pattern.sub(_mask_unless_empty, text) if self._pattern else text
+        except GaveUp:
+            return MASK
+
+
+def _by_rules(text: str, rules: list[tuple[str, re.Pattern[str]]]) -> str:
+    lower = text.lower()
+    for hint, pattern in rules:
+        if hint in lower:
+            text = pattern.sub(rf"\1{MASK}", text)
+    return text
 
 
 def _mask_unless_empty(match: re.Match[str]) -> str:
     return MASK if match[0] else ""
 
 
-def redactor(options: SinkOptions) -> Redactor | None:
-    built_in, pattern = bool(options.redact), options.redact_pattern
+def redactor(sink: SinkSettings) -> Redactor | None:
+    built_in, chosen = bool(sink.options.redact), sink.options.redact_pattern
+    pattern = chosen and UserPattern(chosen, sink.variable("REDACT_PATTERN"), "is masked whole")
     return Redactor(built_in, pattern) if built_in or pattern else None

@@ -6,6 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from logsidecar.records.lines import Lines
+from logsidecar.records.patterns import UserPattern
 
 # Ray's driver and torchrun put the writer's name before every line.
 WRITER_PREFIX = r"\([^\n]{1,120}? pid=\d{1,10}(?:, ip=[^)\n]{1,45})?\) |\[rank\d{1,6}\]: ?"
@@ -211,8 +212,8 @@ class FirstLines:
 
     _RECORD = State("record", "", None)
 
-    def __init__(self, pattern: re.Pattern[str]) -> None:
-        self._search = pattern.search
+    def __init__(self, pattern: UserPattern) -> None:
+        self._search = pattern.find
 
     def candidates(self, lines: Lines) -> list[int]:
         return [index for index, text in enumerate(lines.texts) if self._search(text)]

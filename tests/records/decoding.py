@@ -21,7 +21,7 @@ class Follower:
     def __init__(self, file="app.log", written_ns=WRITTEN_NS, **settings):
         flags = {name.upper(): str(value) for name, value in settings.items()}
         loaded = load_settings({}, {"TIMEZONE": "UTC", "SINK": "stdout"} | flags)
-        self.pipeline = Pipeline(loaded, loaded.sinks[0].options)
+        self.pipeline = Pipeline(loaded, loaded.sinks[0])
         self.source = StreamName("s1", file, "/tmp/ray")
         self.marks = [(0, written_ns)]
         self.offset, self.pending, self.context = 0, b"", {}

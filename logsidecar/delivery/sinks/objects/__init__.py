@@ -13,6 +13,7 @@ from logsidecar.delivery.sink import Batch, Excerpt, Limits, Outage, Receipt, Re
 from logsidecar.delivery.sinks.objects import bucket
 from logsidecar.delivery.sinks.objects.bucket import PACKED, STORE_ERRORS, explain, open_store
 from logsidecar.records import ndjson
+from logsidecar.records.patterns import reading
 from logsidecar.records.redaction import Redactor, redactor
 from logsidecar.settings import Settings, SettingsError, SinkSettings
 from logsidecar.streams import SegmentBuilder
@@ -36,7 +37,7 @@ class ObjectSink(Sink):
         self._thread = Threads(1, "sink")
         self._pod = bucket.pod_directory(settings)
         self._compression = settings.compression
-        self._redactor = redactor(sink.options)
+        self._redactor = redactor(sink)
         self._about = {"labels": settings.labels, "redacted": self._redactor is not None}
 
     async def open(self) -> None:
@@ -55,7 +56,9 @@ class ObjectSink(Sink):
 
     async def send(self, request: Request) -> Receipt:
         async def upload(store: ObjectStore) -> None:
-            for key, content in request.body:
+            # On the thread, as REDACT_PATTERN may take long.
+            while made := await self._thread.run(next, request.body, None):
+                key, content = made
                 # One request is atomic, and a killed multipart upload leaves parts that are billed.
                 await store.put_async(key, content, use_multipart=False)
 
@@ -95,7 +98,10 @@ class ObjectSink(Sink):
             name = name if len(ranges) == 1 else PACKED
             key = bucket.segment_key(pod, session, name, stream.id, chunk.offset, compression)
             builder = SegmentBuilder(compression)
-            pieces = [self._add_piece(builder, excerpts) for excerpts in ranges]
+            pieces = []
+            for excerpts in ranges:
+                with reading(excerpts[0].stream.file):
+                    pieces.append(self._add_piece(builder, excerpts))
             yield key, b"".join(builder.finish(pieces, stream.root, batch.created_ns, self._about))
         if len(batch):
             yield bucket.notices_key(pod, batch.created_ns), ndjson(batch.records)
@@ -147,6 +153,6 @@ def _redacted(excerpt: Excerpt, redactor: Redactor) -> bytes:
     if encoding := utf16_encoding(excerpt.head):
         start = excerpt.chunk.offset % 2
         stop = len(data) - (len(data) - start) % 2
-        text = redactor.text(data[start:stop].decode(encoding, "surrogatepass"))
+        text = redactor.lines(data[start:stop].decode(encoding, "surrogatepass"))
         return data[:start] + text.encode(encoding, "surrogatepass") + data[stop:]
-    return redactor.text(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+    return redactor.lines(data.decode(errors="surrogateescape")).encode(errors="surrogateescape")
