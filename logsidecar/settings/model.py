@@ -99,7 +99,7 @@ class Settings:
     )
     max_files: int = setting(
         values.count,
-        "25000",
+        "10000",
         "Above this many live files, archive and remove finished ones; 0 is no limit.",
     )
     remove_finished: bool = setting(

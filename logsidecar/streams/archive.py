@@ -17,7 +17,7 @@ from logsidecar.streams.stream import Stream
 
 log = logging.getLogger(__name__)
 
-_CACHED_FRAMES = 8
+_CACHED_FRAMES, _CACHED_PIECES = 8, 4000
 _MAX_PATH_CHARACTERS = 200  # a file's name has at most 255
 
 
@@ -41,7 +41,7 @@ def name_when_damaged(name: str) -> str:
 class Archive:
     def __init__(self, state_dir: Path, catalog: Catalog) -> None:
         self.state_dir = state_dir
-        self.segments = Segments(self.open, _CACHED_FRAMES)
+        self.segments = Segments(self.open, _CACHED_FRAMES, _CACHED_PIECES)
         self._catalog = catalog
 
     def open(self, name: str) -> IO[bytes]:

@@ -36,7 +36,7 @@ _GZIP_NO_CONTENT = b"\0\x03\0" + bytes(8)
 _GZIP_WBITS = 31
 _UNREADABLE: tuple[Any, ...] = (zstd.ZstdError, isal_zlib.error, EOFError)
 _MAX_HEADER_BYTES = 64 * MIB
-_MIN_CACHED_HEADERS = 32
+_CACHED_HEADERS = 64
 _ZSTD_OPTIONS: dict[int, int] = {
     zstd.CompressionParameter.compression_level: 1,
     zstd.CompressionParameter.checksum_flag: 1,
@@ -147,12 +147,21 @@ class Segments:
     """Reads pieces, and keeps the latest headers and frames. Raises OSError or DamagedSegment."""
 
     def __init__(
-        self, open_segment: Callable[[str], IO[bytes]], frames: int = 64, *, redacted: bool = False
+        self,
+        open_segment: Callable[[str], IO[bytes]],
+        frames: int = 64,
+        pieces: int = sys.maxsize,
+        *,
+        redacted: bool = False,
     ) -> None:
-        """Redaction changes lengths, so that a header's offsets need not be the reader's."""
+        """It keeps so many frames, and the headers of about so many pieces.
+
+        Redaction changes lengths, so that a header's offsets need not be the reader's.
+        """
         self._open = open_segment
         self._redacted = redacted
-        self._header = lru_cache(max(frames, _MIN_CACHED_HEADERS))(self._read_header)
+        self._max_pieces = pieces
+        self._headers: dict[str, tuple[Header, list[int]]] = {}  # the latest used comes last
         self._frame = lru_cache(frames)(self._read_frame)
 
     def read(self, piece: Piece, offset: int, size: int) -> Chunk:
@@ -174,9 +183,22 @@ class Segments:
                 return found, shift
         raise DamagedSegment("it is another segment than the one that was written")
 
+    def _header(self, name: str) -> tuple[Header, list[int]]:
+        self._headers[name] = found = self._headers.pop(name, None) or self._read_header(name)
+        return found
+
     def _read_header(self, name: str) -> tuple[Header, list[int]]:
+        kept = self._headers
+        while (
+            len(kept) >= _CACHED_HEADERS
+            or sum(len(starts) for _, starts in kept.values()) > self._max_pieces
+        ):
+            del kept[next(iter(kept))]
         with self._open(name) as file:
-            return (header := read_header(file)), piece_starts(header)
+            header = read_header(file)
+        for piece in header.pieces:
+            piece.live = None  # it is large, and of no use in reading
+        return header, piece_starts(header)
 
     def _read_frame(self, name: str, index: int) -> bytes:
         with self._open(name) as file:
