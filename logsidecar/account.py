@@ -22,6 +22,7 @@ class Totals:
     removed_files: int = 0
     damaged_segments: int = 0
     rotation_errors: int = 0
+    deleted_refused_files: int = 0  # of records that were set aside, to make room
 
 
 @dataclass(slots=True)
@@ -82,5 +83,5 @@ class Report:
     totals: Totals = field(default_factory=Totals)
     disk: DiskUse = field(default_factory=DiskUse)
     live_files: int = 0
-    uncuttable_files: int = 0  # over their limit, and cannot be cut
+    uncuttable_files: int = 0  # over their limit, and not being cut
     sinks: list[SinkReport] = field(default_factory=list)

@@ -25,9 +25,14 @@ _OF_REPORT = (
     ("removed_files_total", "totals.removed_files", "Finished files archived and removed."),
     ("damaged_segments_total", "totals.damaged_segments", "Archive segments found damaged."),
     ("rotation_errors_total", "totals.rotation_errors", "Failed attempts to archive or cut."),
-    ("disk_budget_bytes", "budget_bytes", "DISK_BYTES; 0 is no limit."),
+    (
+        "deleted_refused_files_total",
+        "totals.deleted_refused_files",
+        "Files of refused records deleted to make room.",
+    ),
+    ("disk_budget_bytes", "budget_bytes", "The budget in force; 0 is no limit."),
     ("live_files", "live_files", "Files being followed."),
-    ("uncuttable_files", "uncuttable_files", "Files over their limit that cannot be cut."),
+    ("uncuttable_files", "uncuttable_files", "Files over their limit that are not being cut."),
 )
 _OF_SINK = (
     ("sink_delivered_bytes_total", "totals.delivered_bytes", "Bytes that the sink accepted."),

@@ -33,4 +33,5 @@ def make_report(
             oldest_ns = min(oldest_ns, time_ns or now_ns)
         lag_s = (now_ns - oldest_ns) / NS_PER_S
         sinks.append(SinkReport(sink, totals, catalog.lag_bytes(sink), lag_s))
-    return Report(settings.disk_bytes, catalog.totals, disk, len(live), sinks=sinks)
+    uncut = catalog.meta["uncut"]["count"] if "uncut" in catalog.meta else 0
+    return Report(settings.disk_bytes, catalog.totals, disk, len(live), uncut, sinks)

@@ -20,7 +20,7 @@ class Attempts:
     def __init__(
         self, root: Path, totals: Totals, cut: Callable[[Stream, int], Awaitable[None]]
     ) -> None:
-        self.uncuttable: set[Stream] = set()
+        self.failures: dict[Stream, str] = {}  # why the last cut failed
         self.stopping = False
         self.met_full_disk = False
         self._root = root
@@ -33,7 +33,7 @@ class Attempts:
         return not self.stopping and time.monotonic() >= self._not_before.get(stream, 0)
 
     def forget(self, stream: Stream) -> None:
-        self.uncuttable.discard(stream)
+        self.failures.pop(stream, None)
         self._not_before.pop(stream, None)
 
     async def cut(self, stream: Stream, keep: int) -> bool:
@@ -55,7 +55,7 @@ class Attempts:
         if not isinstance(error, OSError) or files.is_absent(error):
             return _RETRY_S  # it is being moved
         self._totals.rotation_errors += 1
-        self.uncuttable.add(stream)
+        self.failures[stream] = files.reason(error)
         message, retry_s = f"cannot cut {stream.path}: {files.reason(error)}", _RETRY_S
         with contextlib.suppress(OSError):
             if obstacle := diagnose(error, os.lstat(self._root / stream.path).st_uid):

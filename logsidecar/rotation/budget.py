@@ -1,67 +1,66 @@
-"""Keeps live files, archive and state within DISK_BYTES, and frees room on a full disk."""
+"""The order in which room is made, when the budget or a filesystem runs short."""
 
-import time
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 
-from logsidecar.account import DiskUse
 from logsidecar.messages import Warnings
-from logsidecar.rotation import attempts, copier, finished, policy, retention
-from logsidecar.rotation.disk_use import budgeted_bytes, disk_use
-from logsidecar.settings import Settings
-from logsidecar.streams import StateDirectory, Stream
-from logsidecar.streams.tailing.index import FileIndex
-from logsidecar.units import KIB, MIB, format_size
+from logsidecar.rotation import memory
+from logsidecar.rotation.attempts import Attempts
+from logsidecar.rotation.early_cuts import Depth, EarlyCuts
+from logsidecar.rotation.filesystems import Filesystems
+from logsidecar.rotation.finished import FinishedFiles
+from logsidecar.rotation.limits import EASED, FULL, PRESSED, Allowance, Limit, Need, disks_in_use
+from logsidecar.rotation.removal import Removal
+from logsidecar.rotation.retention import Retention
+from logsidecar.rotation.slow_sinks import SlowSinks
+from logsidecar.streams import Store, Stream
+from logsidecar.units import MIB, format_size
 
-# Writers do not wait, so freeing starts short of the budget, and goes on far enough to last.
-_ACT_ABOVE = 0.9
-_FREE_DOWN_TO = 0.8
-_MAX_SPARED = 8 * MIB
-_MIN_WORTH_A_CUT = 12 * KIB
-# Looking for finished files opens each idle one.
-_FRUITLESS_PAUSE_S = 2
+_MIN_URGENT_BYTES = 8 * MIB
+_REFUSED_PART = 8  # of the budget, which refused records may keep at the cost of live files
+_TRIES_PER_STEP = 4
 _MIN_PAUSE_S, _PAUSE_PER_FILE_S = 0.25, 0.0003
 
+# Returns whether it may have more to give.
+_Step = Callable[[Need], Awaitable[bool]]
 
-@dataclass
+
 class Budget:
-    _settings: Settings
-    _state: StateDirectory
-    _index: FileIndex
-    _attempts: attempts.Attempts
-    _finished: finished.FinishedFiles
-    _retention: retention.Retention
-    _now: Callable[[], float] = time.monotonic
-
-    def __post_init__(self) -> None:
-        self._catalog, self._reserve = self._state.catalog, self._state.reserve
+    def __init__(
+        self,
+        store: Store,
+        attempts: Attempts,
+        finished: FinishedFiles,
+        filesystems: Filesystems,
+        now: Callable[[], float],
+    ) -> None:
+        self._store, self._settings, self._catalog = store, store.settings, store.catalog
+        self._attempts, self._now = attempts, now
+        self._allowance = Allowance(store)
+        self._memory_bytes = memory.room_for_state(store.settings)
+        self._early_cuts = EarlyCuts(store, filesystems)
+        self._removal = Removal(store, finished, lambda: attempts.stopping, now)
+        self._retention = Retention(store.state, store.archive)
+        self.slow_sinks = SlowSinks(store.catalog, now)
         self._warnings = Warnings(__name__)
-        self._none_finished_until = self._aged_at = 0.0
+        self._aged_at = 0.0
         self.is_gaining = False  # the last check freed something, so the next may too
         self.is_cutting = False  # and so much that it should have the CPU before delivery
+        self.headroom_bytes = 0  # on the fullest filesystem, at the last check
 
-    def use(self) -> DiskUse:
-        live = ((stream, stream.disk_bytes) for stream in self._catalog.live())
-        return self._use_with(budgeted_bytes(self._settings, live))
+    def forget(self, stream: Stream) -> None:
+        self._early_cuts.forget(stream)
+        self._removal.forget(stream)
 
-    def _use_with(self, live_bytes: int) -> DiskUse:
-        directories = self._index.directories_in_use()
-        return disk_use(self._settings, live_bytes, directories, self._catalog.segments)
+    @property
+    def pause_s(self) -> float:
+        """Between measurements under pressure, each of which looks at every file."""
+        return max(_MIN_PAUSE_S, len(self._catalog.streams) * _PAUSE_PER_FILE_S)
 
-    def _excess(self, share: float, reserves: int) -> int:
-        """How far use is above a share of the budget, or free space below so many reserves."""
-        allowed = int(self._settings.disk_bytes * share)
-        excess = reserves * self._reserve.size - self._reserve.free_bytes()
-        if not allowed:
-            return excess
-        at_most = self._use_with(sum(stream.disk_bytes for stream in self._catalog.live())).total
-        return max(excess, self.use().total - allowed) if at_most > allowed else excess
-
-    def _is_pressed(self) -> bool:
-        return not self._attempts.stopping and self._excess(_ACT_ABOVE, 2) > 0
-
-    def _wanted(self) -> int:
-        return 0 if self._attempts.stopping else self._excess(_FREE_DOWN_TO, 3)
+    @property
+    def has_files_to_remove(self) -> bool:
+        too_many = 0 < self._settings.max_files < self._catalog.live_count
+        return too_many and self._removal.may_find(self._allowance, crashed_too=True)
 
     async def enforce(self) -> bool:
         """Returns whether there was pressure."""
@@ -70,131 +69,182 @@ class Budget:
             if self._settings.max_age:
                 await self._retention.expire(self._settings.max_age)
         totals = self._catalog.totals
-        before = totals.archived_bytes, totals.removed_files
-        if pressed := self._is_pressed():
-            await self._relieve()
-        max_files = self._settings.max_files
-        if 0 < max_files < len(self._catalog.streams):
-            surplus = len(self._catalog.live()) - max_files
-            if surplus > 0:
-                await self._remove_finished(count=surplus + max_files // 10)
-        self._reserve.refill()
+        before, pressed = (totals.archived_bytes, totals.removed_files), False
+        disks = disks_in_use(self._store)
+        limits: list[Limit] = [*disks, self._allowance]
+        for limit in limits:
+            if self._is_pressed(limit):
+                pressed = True
+                await self._relieve(limit)
+        if self.has_files_to_remove:
+            await self._remove_surplus()
+        self._store.state.reserve.refill()
+        self.headroom_bytes = min(-disk.need(FULL).size for disk in disks)
         self.is_gaining = before != (totals.archived_bytes, totals.removed_files)
         return pressed
 
-    async def _relieve(self) -> None:
-        await self._cut_largest(spare=True)
-        if (wanted := self._wanted()) > 0:
-            await self._remove_finished(size=wanted)
-        await self._retention.delete_delivered(self._wanted())
-        if not self._is_pressed():
+    async def _remove_surplus(self) -> None:
+        # Letting in files that wait takes a listing of them all, so it is done for many at once.
+        max_files = self._settings.max_files
+        goal = max_files - max_files // (2 if self._store.discovery.is_holding_back else 10)
+        surplus = Need(inodes=self._catalog.live_count - goal)
+        await self._removal.remove(self._allowance, surplus, crashed_too=False)
+        if self._catalog.live_count > max_files:
+            surplus = Need(inodes=self._catalog.live_count - max_files + max_files // 10)
+            await self._removal.remove(self._allowance, surplus, crashed_too=True)
+
+    def _is_pressed(self, limit: Limit) -> bool:
+        return not self._attempts.stopping and bool(limit.need(PRESSED))
+
+    async def _relieve(self, limit: Limit) -> None:
+        if not await self._delete_spare(limit):
             return
-        self._retention.delete_damaged(self._wanted())
-        await self._cut_largest(spare=False)
-        await self._retention.delete_delivered(self._wanted())
-        if not self._is_pressed():
+        need = limit.need(EASED)
+        for step in self._steps(limit):
+            for _ in range(_TRIES_PER_STEP):
+                before = self._progress()
+                has_more = await step(need)
+                if self._progress() != before:
+                    if not await self._delete_spare(limit):
+                        return
+                    need = limit.need(EASED)
+                if self._attempts.stopping:
+                    return
+                if not has_more:
+                    break
+            else:
+                return  # the next check goes on with this step
+        self._warn_if_full(limit)
+
+    def _progress(self) -> tuple[int, ...]:
+        totals = self._catalog.totals
+        changes = totals.archived_bytes, totals.punches, totals.collapses, totals.removed_files
+        return *changes, totals.deleted_refused_files, totals.dropped_bytes
+
+    def _steps(self, limit: Limit) -> Iterator[_Step]:
+        """The least harmful first."""
+        yield partial(self._cut, limit, Depth.LARGE_FILES)
+        yield partial(self._removal.remove, limit, crashed_too=False)
+        if self._sinks_may_yet_make_room(limit):
             return
-        if self._settings.when_full == "drop-oldest":
-            await self._retention.drop_loudest(self._worth_dropping())
-        self._warn_if_over()
+        yield partial(self._removal.remove, limit, crashed_too=True)
+        for depth in (Depth.JOB_LOGS, Depth.TO_A_SHARE, Depth.TO_THE_LEAST):
+            yield partial(self._cut, limit, depth)
+        if limit.holds_state:
+            yield self._delete_refused
+            yield partial(self._drop, limit)
 
-    def _worth_dropping(self) -> int:
-        """Nothing that would fit once compressed, and not everything to no avail."""
-        # Sinks that work are about to free room themselves.
-        failing = any(sink.failing for sink in self._catalog.sinks.values())
-        use, excess = self.use(), self._excess(_ACT_ABOVE if failing else 1, 1)
-        room = min(self._settings.disk_bytes or use.total, use.total)
-        if self._can_free_more():
-            return min(excess, use.archive - room // 2)
-        return excess if excess <= use.archive else use.archive - room // 8
+    async def _delete_spare(self, limit: Limit) -> bool:
+        """What can go at no cost to any live file or sink. Returns whether more has to."""
+        if limit.holds_state and not self._attempts.stopping:
+            await self._retention.delete_delivered(limit.need(EASED))
+            if not (need := limit.need(PRESSED)):
+                return False
+            self._retention.delete_damaged(need)
+            spared = self._settings.disk_bytes // _REFUSED_PART
+            self._retention.delete_refused(need, spared_bytes=spared)
+            if self._may_drop and self._allowance.use().archive > self._settings.disk_bytes // 2:
+                self.slow_sinks.review()
+        return self._is_pressed(limit)
 
-    def _can_free_more(self) -> bool:
-        more_finished = self._now() >= self._none_finished_until
-        return more_finished or bool(self._worth_a_cut(spare=False)[0])
+    def _sinks_may_yet_make_room(self, limit: Limit) -> bool:
+        if limit is not self._allowance or self._is_any_failing() or limit.need(FULL):
+            return False
+        return self._allowance.use().archive >= limit.need(PRESSED).size
 
-    def _worth_a_cut(self, *, spare: bool) -> tuple[list[Stream], int]:
-        """Largest first, and how much to leave of each: Ray's viewers read the newest in place."""
-        live = self._catalog.live()
-        streams = [each for each in live if policy.may_cut(self._settings, each)]
-        share = self._settings.disk_bytes // (2 * len(streams) or 1) or _MAX_SPARED
-        spared = min(_MAX_SPARED, share) // (1 if spare else 16)
-        least = spared + max(spared // 2, _MIN_WORTH_A_CUT)
-        large = {s for s in streams if s.uncut_bytes >= least} - self._attempts.uncuttable
-        return sorted(large, key=lambda each: -each.uncut_bytes), spared
+    def _is_any_failing(self) -> bool:
+        return any(sink.failing for sink in self._catalog.sinks.values())
 
-    async def _cut_largest(self, *, spare: bool) -> None:
-        streams, spared = self._worth_a_cut(spare=spare)
-        streams += self._attempts.uncuttable  # the trouble may be over
-        totals, budget = self._catalog.totals, self._settings.disk_bytes
-        wanted, measured_at = self._wanted(), self._now()
-        for stream in streams:
-            if wanted <= 0 or self._attempts.stopping:
-                break
-            self.is_cutting = wanted > max(budget // 4, _MAX_SPARED)
+    async def _cut(self, limit: Limit, depth: Depth, need: Need) -> bool:
+        totals, wanted, shed_at = self._catalog.totals, need.size, self._now()
+        streams, spared = self._early_cuts.candidates(depth) if wanted > 0 else ([], 0)
+        for stream in filter(limit.holds, streams):
+            keep = await self._early_cuts.keep(stream, depth, spared)
+            if keep is None or not self._attempts.may_try(stream):
+                continue
+            self.is_cutting = wanted > max(self._settings.disk_bytes // 4, _MIN_URGENT_BYTES)
             freed, compressed = stream.freed, totals.compressed_bytes
-            await self._attempts.cut(stream, spared)
-            wanted -= stream.freed - freed - (totals.compressed_bytes - compressed)
-            if self._now() - measured_at > self.pause_s:
+            await self._attempts.cut(stream, keep)
+            wanted -= stream.freed - freed
+            if limit.holds_state and stream.delivered < stream.archived:
+                wanted += totals.compressed_bytes - compressed
+            if wanted <= 0:
+                break
+            if self._now() - shed_at > self.pause_s:
                 await self._shed_while_cutting()
-                wanted, measured_at = self._wanted(), self._now()
+                wanted, shed_at = min(wanted, limit.need(EASED).size), self._now()
         self.is_cutting = False
+        return wanted <= 0 < need.size
 
     async def _shed_while_cutting(self) -> None:
         """Cutting hundreds of files takes a while, and text that hardly compresses gains little."""
-        use, budget = self.use(), self._settings.disk_bytes
-        if budget and use.total > budget * _ACT_ABOVE:
-            await self._retention.delete_delivered(use.archive + use.state - budget // 2)
-            if self._settings.when_full == "drop-oldest":
-                excess = self.use().archive + use.state - int(budget * _FREE_DOWN_TO)
-                await self._retention.drop_loudest(excess)
-            self._warn_if_over()
+        allowance, budget = self._allowance, self._settings.disk_bytes
+        if allowance.need(PRESSED) and await self._delete_spare(allowance):
+            use = allowance.use()
+            excess = Need(use.archive + use.state - int(budget * EASED.share))
+            if excess and self._may_drop:
+                self._retention.delete_refused(excess)
+                use = allowance.use()
+                await self._drop_fairly(Need(use.archive + use.state - int(budget * EASED.share)))
+            self._warn_if_full(allowance)
+
+    async def _delete_refused(self, need: Need) -> bool:
+        self._retention.delete_refused(need)
+        return False
 
     @property
-    def pause_s(self) -> float:
-        """Between measurements under pressure, each of which looks at every file."""
-        return max(_MIN_PAUSE_S, len(self._catalog.streams) * _PAUSE_PER_FILE_S)
+    def _may_drop(self) -> bool:
+        return self._settings.when_full == "drop-oldest"
 
-    async def _remove_finished(self, *, size: int = 0, count: int = 0) -> None:
-        if self._now() < self._none_finished_until:
+    async def _drop(self, limit: Limit, _: Need) -> bool:
+        if self._may_drop and limit is self._allowance:
+            # Sinks that work are about to free room themselves.
+            excess = limit.need(PRESSED if self._is_any_failing() else FULL)
+            await self._drop_fairly(self._worth_dropping(excess))
+        elif self._may_drop:
+            for sinks in (self.slow_sinks.review(), self._catalog.sinks.keys()):
+                await self._retention.drop(self._worth_dropping(limit.need(FULL)), sinks)
+        return False
+
+    async def _drop_fairly(self, need: Need) -> None:
+        if need:
+            await self._retention.drop(need, self.slow_sinks.review())
+        if self._memory_bytes:  # to run out of this would kill the sidecar
+            use = self._allowance.use()
+            excess = Need(min(use.archive + use.state - self._memory_bytes, need.size))
+            await self._retention.drop(excess, self._catalog.sinks.keys())
+
+    def _worth_dropping(self, excess: Need) -> Need:
+        """Nothing that would fit once compressed, and not everything to no avail."""
+        use, (size, inodes) = self._allowance.use(), excess
+        room = min(self._settings.disk_bytes or use.total, use.total)
+        if self._can_cut_more():
+            size = min(size, use.archive - room // 2)
+        elif size > use.archive:
+            size = use.archive - room // 8
+        return Need(size, inodes if inodes <= len(self._catalog.segments) else 0)
+
+    def _can_cut_more(self) -> bool:
+        streams, _ = self._early_cuts.candidates(Depth.TO_THE_LEAST)
+        return any(stream not in self._attempts.failures for stream in streams)
+
+    def _warn_if_full(self, limit: Limit) -> None:
+        if not (need := limit.need(FULL)):
             return
-        for batch in self._finished_batches(size, count):
-            try:
-                await self._finished.remove(batch)
-            except OSError as error:
-                self._catalog.totals.rotation_errors += 1
-                self._warnings.warn("remove", f"cannot archive finished files: {error}")
-                break
-            if self._attempts.stopping:
-                break
-
-    def _finished_batches(self, size: int, count: int) -> Iterator[list[Stream]]:
-        """The longest idle first."""
-        batch: list[Stream] = []
-        for stream in sorted(self._catalog.live(), key=lambda each: each.mtime_ns):
-            if size <= 0 and count <= 0:
-                break
-            if self._finished.is_removable(stream):
-                batch.append(stream)
-                size, count = size - stream.disk_bytes, count - 1
-            if len(batch) == copier.MAX_PIECES:
-                yield batch
-                batch = []
-        else:
-            self._none_finished_until = self._now() + _FRUITLESS_PAUSE_S
-        yield batch
-
-    def _warn_if_over(self) -> None:
-        budget, use = self._settings.disk_bytes, self.use()
-        if self._reserve.free_bytes() < self._reserve.size:
-            trouble = "the disk is full"
-        elif budget and use.total > budget:
+        budget, use = self._settings.disk_bytes, self._allowance.use()
+        if limit is self._allowance:
             trouble = f"{format_size(use.total)} are in use, over the {format_size(budget)} budget"
         else:
-            return
-        if use.archive > use.live and self._settings.when_full == "keep":
-            kept = f"{format_size(use.archive)} of archive are kept for a sink"
-            kind, why = "kept", f"{kept}, as WHEN_FULL is keep"
+            trouble = (
+                f"the disk {'is full' if need.size > 0 else 'is out of inodes'} at {limit.path}"
+            )
+        if limit.holds_state and use.archive > use.live:
+            why = "it is catching up" if self._may_drop else "WHEN_FULL is keep"
+            kind, why = (
+                "kept",
+                f"{format_size(use.archive)} of archive are kept for a sink, as {why}",
+            )
         else:
-            state = "are being freed" if self._can_free_more() else "none can be cut or removed now"
+            state = "are being freed" if self._can_cut_more() else "none can be cut or removed now"
             kind, why = "live", f"live files take {format_size(use.live)}, and {state}"
-        self._warnings.warn(kind, f"{trouble}: {why}")
+        self._warnings.warn((kind, limit.path), f"{trouble}: {why}")

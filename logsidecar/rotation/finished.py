@@ -3,7 +3,8 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from logsidecar.concurrency import on_disk_thread
@@ -27,17 +28,26 @@ class FinishedFiles:
     _live: LiveFiles
     _copier: copier.Copier
     _filesystems: filesystems.Filesystems
+    _last_written: Stream | None = None
 
-    def is_removable(self, stream: Stream) -> bool:
+    def may_be_finished(self, stream: Stream) -> bool:
+        """As far as can be told without a lease."""
         is_idle = policy.idle_s(stream) >= self._settings.finished_after
         if stream.closed or stream.detached or not is_idle:
             return False
-        return policy.may_remove(self._settings, stream) and self._has_writer(stream) is False
+        return policy.may_remove(self._settings, stream)
+
+    def is_removable(self, stream: Stream) -> bool:
+        return self.may_be_finished(stream) and self._has_writer(stream) is False
 
     def any_writer(self) -> bool:
         """Where there is no telling, there is one."""
-        streams = sorted(self._state.catalog.live(), key=lambda stream: -stream.grew_at)
-        return any(self._has_writer(stream) is not False for stream in streams)
+        # A file with a writer grants no lease, so to ask about it first holds nobody up.
+        streams = self._state.catalog.live()
+        streams.sort(key=lambda each: (each is not self._last_written, -each.grew_at))
+        written = (stream for stream in streams if self._has_writer(stream) is not False)
+        self._last_written = next(written, None)
+        return self._last_written is not None
 
     def _has_writer(self, stream: Stream) -> bool | None:
         try:
@@ -56,12 +66,22 @@ class FinishedFiles:
             for stream in aside:
                 self._live.refresh(stream)
             unwritten = [stream for stream in aside if self._has_writer(stream) is False]
-            await self._copier.archive_to_the_end(unwritten)
+            await self._archive(unwritten)
             await self._unlink(unwritten)
         finally:
             for stream in aside:
                 if not stream.closed:
                     self._rename_back(stream)
+
+    async def _archive(self, streams: Iterable[Stream]) -> None:
+        """Only files that the same sinks lack share a segment, which stays until all have it."""
+        alike: defaultdict[tuple[bool, ...], list[Stream]] = defaultdict(list)
+        for stream in streams:
+            alike[tuple(stream.lag_bytes(sink) > 0 for sink in self._state.catalog.sinks)] += [
+                stream
+            ]
+        for group in alike.values():
+            await self._copier.archive_to_the_end(group)
 
     def put_back(self) -> None:
         """Gives their names back to files whose removal a crash interrupted."""
@@ -136,7 +156,7 @@ class FinishedFiles:
         done = [stream for stream in detached if exiting or self._is_abandoned(stream)]
         for stream in done:
             self._live.refresh(stream)
-        await self._copier.archive_to_the_end(each for each in done if each.delivered < each.end)
+        await self._archive(each for each in done if each.delivered < each.end)
         for stream in done:
             self._live.refresh(stream)
             safe = max(stream.archived, stream.delivered) >= stream.end

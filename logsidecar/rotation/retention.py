@@ -1,17 +1,25 @@
-"""Deleting segments: those that every sink has, and where the user chose it, those they lack."""
+"""Deleting what every sink has, what was set aside, and by the user's choice what they lack."""
 
+import contextlib
+import heapq
 import os
 import time
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator, Set
+from pathlib import Path
 
 from logsidecar.globs import without_backup_number
 from logsidecar.messages import Warnings
+from logsidecar.rotation.limits import Need
 from logsidecar.streams import Archive, Segment, StateDirectory
+from logsidecar.streams.archive import file_in_name
 from logsidecar.streams.files import allocated
-from logsidecar.streams.format import DAMAGED
+from logsidecar.streams.format import DAMAGED, REFUSED
+from logsidecar.streams.segments import SUFFIXES
 from logsidecar.units import NS_PER_S, format_size
 
 _DROPPED = "the disk budget was used up, and WHEN_FULL is drop-oldest"
+_SHARED = ""  # stands for the file of a segment that several finished ones share
 
 
 class Retention:
@@ -26,16 +34,8 @@ class Retention:
         old = (each for each in self._catalog.segments.values() if each.created_ns <= limit_ns)
         await self._delete(list(filter(self._catalog.is_delivered, old)))
 
-    async def delete_delivered(self, wanted: int) -> None:
-        """Oldest first, until `wanted` bytes of disk are free."""
-        chosen = []
-        for segment in self._catalog.segments.values():
-            if wanted <= 0:
-                break
-            if self._catalog.is_delivered(segment):
-                chosen.append(segment)
-                wanted -= segment.disk_bytes
-        await self._delete(chosen)
+    async def delete_delivered(self, need: Need) -> None:
+        await self._delete(list(self._loudest_first(need, self._catalog.is_delivered)))
 
     async def _delete(self, delivered: list[Segment]) -> None:
         if delivered:
@@ -45,40 +45,71 @@ class Retention:
             if segment.name in self._catalog.segments and self._catalog.is_delivered(segment):
                 self._archive.delete(segment, "")
 
-    def delete_damaged(self, wanted: int) -> None:
-        """What was set aside as unreadable, and is of use only to find out why."""
-        for path in sorted((self._state.path / DAMAGED).glob("*")):
-            if wanted > 0 and f"{DAMAGED}/{path.name}" not in self._catalog.segments:
-                wanted -= allocated(os.lstat(path))
-                path.unlink()
-                self._warnings.warn("damaged", f"deleted {path} to make room")
-
-    async def drop_loudest(self, wanted: int) -> None:
-        """From the file with the most in the archive, so that a storm pushes out only itself."""
-        if wanted <= 0:
+    async def drop(self, need: Need, sinks: Set[str]) -> None:
+        """Segments that no sink lacks but these."""
+        if not (need and sinks):
             return
         await self._state.make_cursors_durable()
-        streams, totals = self._catalog.streams, self._catalog.totals
-        queues: dict[str, deque[Segment]] = defaultdict(deque)
-        loudness: dict[str, int] = defaultdict(int)
-        for segment in self._catalog.segments.values():
-            names = {without_backup_number(streams[piece.stream].file) for piece in segment.pieces}
-            owner = names.pop() if len(names) == 1 else segment.name
-            queues[owner].append(segment)
-            loudness[owner] += _size_per_stream(segment)
-        while wanted > 0 and loudness:
-            owner = max(loudness, key=loudness.__getitem__)
-            segment = queues[owner].popleft()
-            loudness[owner] -= _size_per_stream(segment)
-            if not queues[owner]:
-                del loudness[owner]
-            wanted -= segment.disk_bytes
+        catalog, totals = self._catalog, self._catalog.totals
+        for segment in self._loudest_first(need, lambda each: catalog.sinks_lacking(each) <= sinks):
             before = totals.dropped_bytes
             self._archive.delete(segment, _DROPPED)
             if dropped := totals.dropped_bytes - before:
-                message = f"dropped {format_size(dropped)} of {owner} undelivered: {_DROPPED}"
-                self._warnings.warn("dropped", message)
+                what = f"{format_size(dropped)} of {_owner(segment) or 'finished files'}"
+                self._warnings.warn("dropped", f"dropped {what} undelivered: {_DROPPED}")
+
+    def _loudest_first(self, need: Need, may_go: Callable[[Segment], bool]) -> Iterator[Segment]:
+        """From the file with the most in the archive, so that a storm pushes out only itself."""
+        queues: dict[str, deque[Segment]] = defaultdict(deque)
+        sizes: Counter[str] = Counter()
+        for segment in self._catalog.segments.values() if need else ():
+            sizes[owner := _owner(segment)] += segment.size
+            if may_go(segment):
+                queues[owner].append(segment)
+
+        def rank(owner: str) -> tuple[int, int, str]:
+            oldest = queues[owner][0]
+            # No file in a shared segment has more than that segment holds.
+            return -(oldest.size if owner == _SHARED else sizes[owner]), oldest.created_ns, owner
+
+        heap = sorted(map(rank, queues))
+        while need and heap:
+            *_, owner = heapq.heappop(heap)
+            segment = queues[owner].popleft()
+            sizes[owner] -= segment.size
+            if queues[owner]:
+                heapq.heappush(heap, rank(owner))
+            need = need.less(segment.disk_bytes)
+            yield segment
+
+    def delete_damaged(self, need: Need) -> None:
+        """What was set aside as unreadable, and is of use only to find out why."""
+        for path, size in self._oldest_first(DAMAGED):
+            if need and f"{DAMAGED}/{path.name}" not in self._catalog.segments:
+                need = need.less(size)
+                path.unlink(missing_ok=True)
+                self._warnings.warn("damaged", f"deleted {path} to make room")
+
+    def delete_refused(self, need: Need, *, spared_bytes: int = 0) -> None:
+        """Never the file that a sink is adding to, which could be in the middle of a record."""
+        sinks, found = self._catalog.sinks, self._oldest_first(REFUSED)
+        in_use = {f"{sink}.ndjson{suffix}" for sink in sinks for suffix in SUFFIXES.values()}
+        left = sum(size for _, size in found)
+        for path, size in found:
+            if need and left > spared_bytes and path.name not in in_use:
+                need, left = need.less(size), left - size
+                path.unlink(missing_ok=True)
+                self._catalog.totals.deleted_refused_files += 1
+                message = f"deleted {path}, {format_size(size)} of refused records, to make room"
+                self._warnings.warn("refused", message)
+
+    def _oldest_first(self, directory: str) -> list[tuple[Path, int]]:
+        found = []
+        for path in (self._state.path / directory).glob("*"):
+            with contextlib.suppress(FileNotFoundError):
+                found.append(((status := os.lstat(path)).st_mtime_ns, path, allocated(status)))
+        return [(path, size) for _, path, size in sorted(found)]
 
 
-def _size_per_stream(segment: Segment) -> int:
-    return segment.size // max(len(segment.pieces), 1)
+def _owner(segment: Segment) -> str:
+    return without_backup_number(file_in_name(segment.name) or _SHARED)

@@ -3,11 +3,12 @@
 import asyncio
 import sys
 import time
+from collections.abc import Callable
 
 from logsidecar.concurrency import wait_until_set
 from logsidecar.messages import Warnings
 from logsidecar.rotation import attempts, budget, copier, cuts, filesystems, finished, policy
-from logsidecar.rotation.retention import Retention
+from logsidecar.rotation.uncut import UncutFiles
 from logsidecar.streams import Store, Stream
 from logsidecar.units import MIB, format_size
 
@@ -15,13 +16,14 @@ _TICK_S = 1
 _IDLE_BUDGET_CHECK_S = 10
 _PRESSED_TICK_S = 0.25
 _BUDGET_CHECKS_PER_FILL = 64
+_MIN_BUDGET_STEP = MIB // 4
 # Small limits are overrun in the time that any cut takes; that is not falling behind.
 _MIN_OVERRUN = 16 * MIB
 _WARN_BEHIND_AFTER_S = 5
 
 
 class Rotator:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, now: Callable[[], float] = time.monotonic) -> None:
         settings, state, live, archive = store.settings, store.state, store.live, store.archive
         self._settings = settings
         self._totals = state.catalog.totals
@@ -31,10 +33,8 @@ class Rotator:
         cutter = cuts.Cutter(*parts, lambda: self.attempts.stopping)
         self.attempts: attempts.Attempts = attempts.Attempts(settings.dir, self._totals, cutter.cut)
         self.finished = finished.FinishedFiles(*parts)
-        retention = Retention(state, archive)
-        self.budget = budget.Budget(
-            settings, state, live.index, self.attempts, self.finished, retention
-        )
+        self.budget = budget.Budget(store, self.attempts, self.finished, self.filesystems, now)
+        self.uncut = UncutFiles(store, self.attempts, now)
         self.is_behind = False  # delivery gives way while this is set
         self._warnings = Warnings(__name__)
         self._threshold = settings.rotate_bytes - policy.slack(settings.rotate_bytes)
@@ -60,18 +60,27 @@ class Rotator:
             self._large.discard(stream)
             self._detached.discard(stream)
             self.attempts.forget(stream)
+            self.budget.forget(stream)
             return
         if stream.detached:
             self._detached.add(stream)
         self._note_overrun()
         if self._threshold and stream.uncut_bytes > self._threshold:
             self._large.add(stream)
+            self.uncut.watch(stream)
             self._wake.set()
-        elif self._unbudgeted_bytes() > self._budget_step:
+        elif self._is_budget_due():
             self._wake.set()
 
     def _unbudgeted_bytes(self) -> int:
         return self._totals.written_bytes - self._budget_checked_bytes
+
+    def _is_budget_due(self) -> bool:
+        """Before its time, that is."""
+        step = min(self._budget_step, max(self.budget.headroom_bytes // 4, _MIN_BUDGET_STEP))
+        if self._pressed and not self.budget.is_gaining:
+            step = self._budget_step
+        return self._unbudgeted_bytes() > step or self.budget.has_files_to_remove
 
     async def run(self) -> None:
         """Returns after `end` or `stop`."""
@@ -112,13 +121,14 @@ class Rotator:
                     break
         await self._let_go(exiting=False)
         await self._check_budget(now=last)
+        self.uncut.review(now=last)
 
     def _is_due(self, stream: Stream) -> bool:
         settings = self._settings
         limit = policy.limit(settings, stream)
         if stream.uncut_bytes <= limit - policy.slack(limit):
             self._large.discard(stream)
-            self.attempts.uncuttable.discard(stream)
+            self.attempts.forget(stream)
             return False
         if not policy.may_cut(settings, stream):
             self._large.discard(stream)
@@ -132,10 +142,13 @@ class Rotator:
         if now - self._overrun_noted_at < _PRESSED_TICK_S:
             return
         self._overrun_noted_at = now
-        large = (s for s in self._large - self.attempts.uncuttable if policy.may_cut(settings, s))
+        large = (
+            s for s in self._large - self.attempts.failures.keys() if policy.may_cut(settings, s)
+        )
         overrun = sum(max(s.uncut_bytes - policy.limit(settings, s), 0) for s in large)
         behind = overrun > min(settings.rotate_bytes + _MIN_OVERRUN, self._max_overrun)
-        self.is_behind = behind or self.budget.is_cutting
+        needs_cpu = behind or self.budget.is_cutting
+        self.is_behind = needs_cpu and not self.budget.slow_sinks.are_on_trial
         if not behind:
             self._caught_up_at = now
         elif now - self._caught_up_at > _WARN_BEHIND_AFTER_S:
@@ -149,7 +162,7 @@ class Rotator:
             pause_s = _PRESSED_TICK_S if self.budget.is_gaining else self.budget.pause_s
         if self._settings.max_age:
             pause_s = min(pause_s, max(self._settings.max_age / 10, _TICK_S))
-        if now or self.attempts.met_full_disk or written > self._budget_step or since_s >= pause_s:
+        if now or self.attempts.met_full_disk or self._is_budget_due() or since_s >= pause_s:
             self.attempts.met_full_disk = False
             self._budget_checked_bytes += written
             try:

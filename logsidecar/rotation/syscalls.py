@@ -126,6 +126,12 @@ def _unless_unsupported() -> Iterator[None]:
 
 
 def _is_shared(fd: int) -> bool:
+    return (kind := filesystem_type(fd)) is None or kind in _SHARED_FILESYSTEMS
+
+
+def filesystem_type(fd: int) -> int | None:
+    """Linux's magic number for it."""
     result = ctypes.create_string_buffer(256)
-    failed = LIBC.fstatfs(fd, result)
-    return bool(failed) or struct.unpack_from("I", result)[0] in _SHARED_FILESYSTEMS
+    if sys.platform != "linux" or LIBC.fstatfs(fd, result):
+        return None
+    return int(struct.unpack_from("I", result)[0])

@@ -215,9 +215,7 @@ class Loops:
     def report(self) -> Report:
         catalog = self._store.catalog
         live = {stream: stream.disk_bytes for stream in catalog.live()}
-        report = make_report(self._settings, catalog, live, self._store.readers.of, self._times)
-        report.uncuttable_files = len(self.rotator.attempts.uncuttable)
-        return report
+        return make_report(self._settings, catalog, live, self._store.readers.of, self._times)
 
     def stuck(self) -> list[str]:
         """A sink that is down is not stuck, and restarting the sidecar would not help it."""

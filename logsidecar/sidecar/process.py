@@ -17,6 +17,7 @@ from logsidecar.command import FORWARDED_SIGNALS, Command
 from logsidecar.concurrency import wait_until_set
 from logsidecar.exits import BAD_SETTINGS, FAILURE, SUCCESS, UNDELIVERED
 from logsidecar.messages import QueuedHandler, one_line
+from logsidecar.rotation.memory import fit_budget
 from logsidecar.settings import Settings, SettingsError
 from logsidecar.sidecar.loops import Loops
 from logsidecar.sidecar.progress_bar import progress_bar
@@ -50,7 +51,7 @@ def run(settings: Settings, argv: Sequence[str]) -> NoReturn:
         mallopt(_M_ARENA_MAX, 1)
 
     async def main() -> NoReturn:
-        await _Process(settings, argv).live()
+        await _Process(fit_budget(settings), argv).live()
 
     asyncio.new_event_loop().run_until_complete(main())
 

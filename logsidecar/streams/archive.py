@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from logsidecar.streams import files
 from logsidecar.streams.format import ARCHIVE, DAMAGED, PARTIAL, PieceHeader
@@ -27,6 +27,12 @@ def segment_name(pieces: Sequence[PieceHeader], compression: str) -> str:
     piece = pieces[0]
     path = quote(os.fsencode(piece.file)).replace("/", "+")[-_MAX_PATH_CHARACTERS:].lstrip(".")
     return f"{ARCHIVE}/{path}.{piece.stream}.{piece.start:016d}{SUFFIXES[compression]}"
+
+
+def file_in_name(name: str) -> str | None:
+    """The path that a segment is named for, or the end of a long one. None if it is shared."""
+    path, *rest = os.path.basename(name).rsplit(".", 3)
+    return unquote(path.replace("+", "/")) if len(rest) == 3 else None
 
 
 def segment_names(state_dir: Path) -> list[str]:

@@ -66,6 +66,13 @@ def to_json(value: Any) -> str:
 # The meta table
 
 
+class Uncut(TypedDict):
+    """The files that are not being cut, though they should be."""
+
+    count: int
+    largest: list[list[str]]  # [path, why]
+
+
 class Meta(TypedDict, total=False):
     """Beside these it has the keys TOTALS and, for each sink, SINK and the sink's name."""
 
@@ -78,6 +85,7 @@ class Meta(TypedDict, total=False):
     budget_bytes: int
     rotate_bytes: int
     remove_finished: bool
+    uncut: Uncut
 
 
 class InFlight(TypedDict):
@@ -99,7 +107,8 @@ class SinkDocument(TypedDict, total=False):
 TOTALS, SINK = "totals", "sink:"
 _COUNTERS = {
     Totals: """written_bytes archived_bytes compressed_bytes expired_bytes dropped_bytes lost_bytes
-        collapses punches racy_cuts removed_files damaged_segments rotation_errors""",
+        collapses punches racy_cuts removed_files damaged_segments rotation_errors
+        deleted_refused_files""",
     SinkTotals: """delivered_bytes delivered_records filtered_bytes filtered_records refused_bytes
         refused_records dropped_bytes skipped_bytes failures last_error last_error_ns failing""",
 }

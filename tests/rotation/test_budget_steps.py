@@ -1,7 +1,6 @@
 """The budget's decisions one check at a time, on real files and a clock that the test moves."""
 
 import asyncio
-import dataclasses
 import os
 import random
 
@@ -15,7 +14,7 @@ from tests.support.writers import segments, text
 
 
 def budget_of(store, clock):
-    budget = dataclasses.replace(Rotator(store).budget, _now=clock)
+    budget = Rotator(store, clock).budget
     return lambda: asyncio.run(budget.enforce())
 
 
@@ -40,6 +39,7 @@ def test_undelivered_segments_go_only_by_the_users_choice(logs, when_full):
     (logs / "app.log").write_bytes(noise(6 * MIB))
     with open_store(logs, disk_bytes="2MiB", when_full=when_full) as store:
         enforce, totals = budget_of(store, Clock()), store.catalog.totals
+        store.catalog.sinks["default"].failing = True
         assert enforce()
         assert (totals.dropped_bytes > 0) == (when_full == "drop-oldest")
         dropped = totals.dropped_bytes

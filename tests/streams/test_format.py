@@ -17,7 +17,8 @@ from tests.support.sidecar import REPOSITORY, cli, wait_for
 from tests.support.writers import append, assert_same, lines, segments, text
 
 TOTALS = """written_bytes archived_bytes compressed_bytes expired_bytes dropped_bytes lost_bytes
-    collapses punches racy_cuts removed_files damaged_segments rotation_errors"""
+    collapses punches racy_cuts removed_files damaged_segments rotation_errors
+    deleted_refused_files"""
 SINK_TOTALS = """delivered_bytes delivered_records filtered_bytes filtered_records refused_bytes
     refused_records dropped_bytes skipped_bytes failures last_error last_error_ns failing"""
 TRACE, CLOCK = "Traceback (most recent call last):\n", {"previous", "second_pass"}
@@ -63,7 +64,7 @@ def test_what_is_written(state, logs, tmp_path):
     saved = meta(state)
     assert saved.keys() == {
         *("running", "root", "volume", "mount", "first_run_ns", "sinks", "budget_bytes"),
-        *("rotate_bytes", "remove_finished", "totals", "sink:default"),
+        *("rotate_bytes", "remove_finished", "uncut", "totals", "sink:default"),
     }
     assert saved["totals"].keys() == set(TOTALS.split())
     assert saved["sink:default"].keys() == {"totals", "in_flight"}

@@ -7,10 +7,12 @@ from logsidecar.inspection.checks.ray_rotation import check_ray
 from logsidecar.inspection.checks.settings import check_settings
 from logsidecar.inspection.checks.sinks import check_sinks
 from logsidecar.rotation.filesystems import UNTRIED
+from logsidecar.rotation.memory import fit_budget
 from logsidecar.settings import Settings
 
 
 def run_checks(settings: Settings) -> dict[str, list[Finding]]:
+    settings = fit_budget(settings)
     tried = try_cuts(settings)
     return {
         "settings": list(check_settings(settings)),

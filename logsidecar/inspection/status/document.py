@@ -47,7 +47,7 @@ def status(volume: Volume) -> Document:
         "state_dir": readable_name(str(state.directory)),
         "state_lost": state.rebuilt,
         "disk": _disk(report, catalog),
-        "files": _files(on_disk, readers, watched=owner is not None),
+        "files": _files(on_disk, readers, watched=owner is not None) | _uncut(report, catalog),
         "rotation": {key: value for key, value in asdict(totals).items() if "bytes" not in key},
         "account": _account(totals, unarchived, archived, readers),
         "sinks": [_sink(sink, meta["sinks"][sink.name], totals) for sink in report.sinks],
@@ -93,6 +93,12 @@ def _files(
         ]
 
     return {"live": len(on_disk), "largest": top(on_disk), "busiest": top(recent)}
+
+
+def _uncut(report: Report, catalog: Catalog) -> Document:
+    largest = catalog.meta["uncut"]["largest"] if report.uncuttable_files else []
+    named = [{"file": readable_name(path), "reason": reason} for path, reason, *_ in largest]
+    return {"uncuttable": report.uncuttable_files, "largest_uncuttable": named}
 
 
 def _written_since(reader: VolumeReader, since_ns: int) -> int:

@@ -28,6 +28,7 @@ _EVENTS = {
     "racy_cuts": "racy cuts",
     "removed_files": "files removed",
     "damaged_segments": "damaged segments",
+    "deleted_refused_files": "files of refused records deleted",
     "rotation_errors": "errors",
 }
 _TITLE_WIDTH = 10
@@ -40,6 +41,7 @@ def status_lines(status: Document, terminal: Terminal) -> list[str]:
         "Sidecar": list(_sidecar(status, terminal)),
         "Disk": list(_disk(status, terminal)),
         "Rotation": [", ".join(events) or "no cut yet"],
+        "Not cut": list(_uncut(status["files"], terminal)),
         "Largest": _files(status["files"]["largest"], "disk_bytes", ""),
         "Busiest": _files(status["files"]["busiest"], "bytes_per_second", "/s"),
         "Sinks": [line for sink in status["sinks"] for line in _sink(sink, status, terminal)],
@@ -75,9 +77,19 @@ def _disk(status: Document, terminal: Terminal) -> Iterator[str]:
 
 
 def _files(files: list[Document], key: str, unit: str) -> list[str]:
-    # A session's name is long, and tells little.
-    rows = [(format_size(f[key]) + unit, plain(f["file"].split("/logs/")[-1])) for f in files]
-    return table(rows, "><")
+    return table([(format_size(each[key]) + unit, _name(each)) for each in files], "><")
+
+
+def _uncut(files: Document, terminal: Terminal) -> Iterator[str]:
+    for each in files["largest_uncuttable"]:
+        yield terminal.paint(f"{_name(each)}: {plain(each['reason'])}", "red")
+    if others := files["uncuttable"] - len(files["largest_uncuttable"]):
+        yield f"and {others:,} more"
+
+
+def _name(file: Document) -> str:
+    """A session's name is long, and tells little."""
+    return plain(file["file"].split("/logs/")[-1])
 
 
 def _sink(sink: Document, status: Document, terminal: Terminal) -> Iterator[str]:

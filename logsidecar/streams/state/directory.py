@@ -13,6 +13,7 @@ from logsidecar.streams import files
 from logsidecar.streams.format import ARCHIVE, DAMAGED, DATABASE
 from logsidecar.streams.state import database, lock, reserve, tables
 from logsidecar.streams.state.catalog import Catalog
+from logsidecar.streams.state.space import space_at
 from logsidecar.units import KIB, MIB
 
 log = logging.getLogger(__name__)
@@ -26,8 +27,7 @@ class StateLost(Exception):
 
 def _segment_bytes(settings: Settings) -> int:
     """Punching more than 4 MiB at once stalls the writer; little room needs finer steps."""
-    disk = os.statvfs(files.nearest(settings.state_dir))
-    room = min(filter(None, (settings.disk_bytes, disk.f_blocks * disk.f_frsize, 64 * MIB)))
+    room = min(filter(None, (settings.disk_bytes, space_at(settings.state_dir).size, 64 * MIB)))
     return max(64 * KIB, room // 16)
 
 
@@ -121,11 +121,9 @@ class StateDirectory:
         if isinstance(error, OSError):
             return files.is_disk_full(error)
         # SQLite reports a full disk under several names.
-        disk = os.statvfs(self.path)
-        lacks_inodes = disk.f_files > 0 and disk.f_favail < _INODES
-        return (
-            database.is_full(error) or lacks_inodes or self.reserve.free_bytes() < self.reserve.size
-        )
+        space = space_at(self.path)
+        is_short = space.free_inodes < _INODES or space.free_bytes < self.reserve.size
+        return database.is_full(error) or is_short
 
     def move_to_disk(self) -> bool:
         """False if there is still no room."""

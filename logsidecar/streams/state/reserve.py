@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from logsidecar.streams.format import RESERVE
+from logsidecar.streams.state.space import space_at
 
 
 class Reserve:
@@ -22,7 +23,7 @@ class Reserve:
         """Only once the disk has room to spare, so as not to take the writers' last blocks."""
         with contextlib.suppress(OSError):
             is_whole = self._path.exists() and self._path.stat().st_size == self.size
-            if is_whole or self.free_bytes() < 2 * self.size:
+            if is_whole or space_at(self._path.parent).free_bytes < 2 * self.size:
                 return
             self.release()
             with self._path.open("xb") as file:
@@ -30,9 +31,3 @@ class Reserve:
                     os.posix_fallocate(file.fileno(), 0, self.size)
                 else:
                     file.write(os.urandom(self.size))
-
-    def free_bytes(self) -> int:
-        status = os.statvfs(self._path.parent)
-        blocks = status.f_bfree if os.geteuid() == 0 else status.f_bavail
-        # Some FUSE filesystems give no sizes at all.
-        return blocks * status.f_frsize if status.f_blocks else 1 << 62
