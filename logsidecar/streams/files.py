@@ -8,6 +8,7 @@ import os
 import stat
 import struct
 import sys
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -23,6 +24,7 @@ _STATX_MNT_ID_UNIQUE = 0x4000
 _STATX_MNT_ID_AT = 144
 # In 2200, well within what SQLite and back ends can hold as nanoseconds.
 _LATEST_NS = 7_258_118_400_000_000_000
+_CLOCKS_APART_NS = 86_400_000_000_000
 
 
 @contextlib.contextmanager
@@ -122,7 +124,7 @@ def allocated(status: os.stat_result) -> int:
 
 def modified_ns(status: os.stat_result) -> int:
     """Anyone can date a file 1601 or 9999. The time at which they did so then stands in."""
-    if 0 <= (time_ns := status.st_mtime_ns) < _LATEST_NS:
+    if 0 <= (time_ns := status.st_mtime_ns) < time.time_ns() + _CLOCKS_APART_NS:
         return time_ns
     return min(max(status.st_ctime_ns, 0), _LATEST_NS)
 

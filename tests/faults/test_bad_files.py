@@ -9,6 +9,7 @@ from datetime import datetime
 import pytest
 
 from logsidecar import messages
+from logsidecar.rotation.policy import idle_s
 from logsidecar.streams.files import sync_directory
 from tests.faults.site import SMALL, Site
 from tests.faults.test_power_cuts import cut_power
@@ -17,6 +18,7 @@ from tests.support.stores import Clock, open_store
 from tests.support.volumes import mounted
 
 DATES_S = {"1601": -11_644_473_600, "1969": -1, "2300": 10_413_792_000, "far": 1 << 60}
+DATES_S["next-year"] = int(time.time()) + 365 * 86_400
 
 
 def test_files_with_impossible_dates_are_delivered_and_shown_with_a_possible_one(tmp_path):
@@ -35,6 +37,14 @@ def test_files_with_impossible_dates_are_delivered_and_shown_with_a_possible_one
             site.once()
         site.assert_each_line_once()
         assert_of_today(site.records)
+
+
+def test_a_file_that_is_dated_ahead_still_becomes_idle(logs):
+    (logs / "app.log").write_text("line\n")
+    os.utime(logs / "app.log", (DATES_S["next-year"],) * 2)
+    for _ in range(2):
+        with open_store(logs) as store:
+            assert idle_s(*store.catalog.live()) >= 0
 
 
 @pytest.mark.parametrize("volume", ["ext4"], indirect=True)
