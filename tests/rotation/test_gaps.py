@@ -6,7 +6,7 @@ import pytest
 
 from logsidecar.rotation.rotator import Rotator
 from logsidecar.streams.tailing.content import looks_like_text
-from logsidecar.units import KIB
+from logsidecar.units import KIB, MIB
 from tests.inspection.support import raw
 from tests.rotation.test_cuts import JOB
 from tests.support.stores import open_store
@@ -50,6 +50,19 @@ def test_logs_skips_that_gap_without_a_sidecar(logs):
         (logs / "app.log").write_bytes(b"\n")
         file.write(b"after\n")
     assert raw(logs) == b"\nafter\n"
+
+
+@pytest.mark.parametrize("kept_lines", [80_000, 150_000])
+def test_a_long_gap_is_skipped_however_much_text_was_kept(logs, kept_lines):
+    head = text("kept", 0, kept_lines)
+    assert len(head) > 4 * MIB
+    with (logs / "app.log").open("wb", buffering=0) as file:
+        file.seek(4 * len(head))  # where it had got to
+        (logs / "app.log").write_bytes(head)
+        file.write(b"after\n")
+    with open_store(logs) as store:
+        assert [stream.end for stream in store.catalog.live()] == [len(head) + 6]
+    assert_same(raw(logs), head + b"after\n")
 
 
 def test_nuls_that_were_printed_are_no_gap(logs):

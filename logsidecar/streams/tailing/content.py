@@ -4,6 +4,7 @@ import errno
 import os
 import re
 import zlib
+from bisect import bisect_left
 
 from logsidecar.boms import utf16_encoding
 from logsidecar.streams.model import Fingerprint, Layout
@@ -15,8 +16,9 @@ FINGERPRINT_BYTES = 4 * KIB
 SCAN_BYTES = 256 * KIB
 _MIN_HOLE_BYTES = KIB  # the smallest block
 # `echo > app.log` or `cat tail > app.log` leaves some lines, and a writer without O_APPEND a gap
-# after them. A long one is sought this far into the file, and a short one only in the first bytes.
-_GAP_REACH_BYTES, _LONG_GAP_BYTES = 4 * MIB, 256 * KIB
+# after them. A long one is sought by samples, and a short one only in the first bytes.
+# Past 4 MiB the samples double, which still meets any gap that is longer than the text before it.
+_SAMPLES = (*range(0, 4 * MIB, 256 * KIB), *(4 * MIB << times for times in range(41)))
 _SHORT_GAP = re.compile(rb"(?<![^\n])\0{8,}")
 _BINARY_CONTROLS = bytes(set(range(32)) - set(b"\a\b\t\n\v\f\r\x1b"))
 
@@ -75,12 +77,10 @@ def _gap_after_rewrite(fd: int, known: int, size: int) -> tuple[int, int] | None
         if (at := head.find(b"\n" + bytes(_MIN_HOLE_BYTES))) >= 0:
             first = start + at + 1
             return first, _nuls_end(fd, first, size) - first
-    for sample in range(known + -known % _LONG_GAP_BYTES, size, _LONG_GAP_BYTES):
-        if sample > _GAP_REACH_BYTES:
-            break
+    for sample in _SAMPLES[bisect_left(_SAMPLES, known) : bisect_left(_SAMPLES, size)]:
         # NULs that were written take blocks, and are the stream's own.
         if os.pread(fd, 1, sample) == b"\0" and next_data(fd, sample) > sample:
-            first = nuls_start(fd, sample, known)
+            first = text_end(fd, known, sample)
             return first, _nuls_end(fd, sample, size) - first
     return None
 
