@@ -98,7 +98,7 @@ class Archive:
         """Of a segment with a damaged frame, the rest is served from where it is set aside."""
         catalog, reason = self._catalog, "its archive segment was damaged"
         if isinstance(error, FileNotFoundError):
-            log.warning("segment %s was deleted by someone else", segment.name)
+            log.warning("segment %s has been deleted", segment.name)
             catalog.remove_segment(segment, "its archive segment was deleted")
         elif isinstance(error, DamagedFrame):
             if not segment.name.startswith(DAMAGED):

@@ -12,7 +12,9 @@ from tests.support.writers import append, assert_same, line, lines, text, unpunc
 # Segments of 64 KiB, so that a few thousand lines make several.
 SMALL = {"rotate_bytes": "64KiB", "disk_bytes": "1MiB"}
 THOROUGH = bool(os.environ.get("THOROUGH_FAULTS"))
-_BAD_NEWS = re.compile("are lost|lost its|dropped|damaged|someone else|Traceback|error:")
+_BAD_NEWS = re.compile(
+    "are lost|lost its|dropped|damaged|been deleted|someone else|Traceback|error:"
+)
 _numbers = itertools.count()
 
 
