@@ -1,13 +1,19 @@
 """Very many files that wait for a sink, and sinks that are down and want only some of them."""
 
+import contextlib
 import json
 import os
 import re
+import time
 from pathlib import Path
 
 import pytest
 
+from logsidecar.inspection.places.opening import open_volume
+from logsidecar.inspection.status.document import status as status_of
+from logsidecar.inspection.status.verify import verify
 from logsidecar.rotation.admission import Admission
+from logsidecar.settings import load_settings
 from tests.support.scale import scaled
 from tests.support.sidecar import cli, messages, wait_for
 from tests.support.stores import Clock, open_store
@@ -129,3 +135,20 @@ def test_a_sink_that_is_down_holds_back_only_what_it_wants(sidecars, logs, recei
     assert sidecar.stop() == 0
     assert [each["file"] for each in receiver.records] == ["app.err"]
     assert_same([each for each in messages(sink) if each[0] == "a"], lines("a", 0, 60_000))
+
+
+def test_status_times_the_lag_of_removed_files_without_a_reader_for_each(sidecars, logs, receiver):
+    receiver.respond = lambda request: 503
+    dead_workers(logs, range(1500))
+    for path in (logs / SESSION).iterdir():
+        os.utime(path, (time.time() - 3600,) * 2)
+    sidecar = sidecars.start(logs, sink=receiver.url, drain_timeout="0.2s", **CHURN)
+    wait_until_removed(logs)
+    assert sidecar.stop() == 3
+    for path in (logs / SESSION).iterdir():
+        path.unlink()
+    assert cli("run", logs, "--once", sink=receiver.url, drain_timeout="0.2s").returncode == 3
+    with contextlib.closing(open_volume(load_settings({}, {"DIR": str(logs)}))) as volume:
+        assert 3600 <= status_of(volume)["sinks"][0]["lag_seconds"] < 4000
+        assert volume.readers() == []
+        assert verify(volume)["streams"] == 1500

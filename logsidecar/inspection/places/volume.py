@@ -37,6 +37,7 @@ class Volume:
         self._unseen: dict[int, VolumeReader] = {}  # by inode
         self._documents: dict[str, str] = {}
         self._synced: tuple[int, int] | None = None
+        self._since_ns = 0
         self._updated: dict[VolumeReader, tuple[int, int]] = {}
         self._listed: dict[str, os.stat_result] = {}
         self._paths: dict[int, str] = {}  # by inode
@@ -48,6 +49,15 @@ class Volume:
         while self._descriptors:
             os.close(self._descriptors.popitem()[1])
         self.state.close()
+
+    def forget_closed_before(self, since_ns: int) -> None:
+        """An archive may hold more streams than the sidecar's container has memory for."""
+        self._since_ns, self._synced = since_ns, None
+
+    def reader_of(self, stream_id: str) -> VolumeReader | None:
+        if stream_id not in self._by_id:
+            self._take(stream_id, self.state.read(tables.saved_document, stream_id))
+        return self._by_id.get(stream_id)
 
     def readers(self, wanted: Callable[[Reader], bool] = lambda reader: True) -> list[VolumeReader]:
         """Each with its present end. A later call gives the same objects, while they last."""
@@ -107,7 +117,7 @@ class Volume:
             self._sync()
             return
         key = reader.saved.id
-        self._take(key, self.state.read(tables.stream_documents, key).get(key))
+        self._take(key, self.state.read(tables.saved_document, key))
         self._updated[reader] = version
 
     def _sync(self) -> None:
@@ -119,7 +129,7 @@ class Volume:
         else:
             identity, _ = files.identify_directory(self.root)
             self._is_copy = meta.get("volume", [])[:2] != list(identity)
-        documents = self.state.read(tables.stream_documents)
+        documents = self.state.read(tables.stream_documents, self._since_ns)
         for stream_id in sorted(documents.keys() | self._documents.keys()):
             self._take(stream_id, documents.get(stream_id))
         self._synced = version

@@ -25,6 +25,8 @@ Document = dict[str, Any]
 
 def status(volume: Volume) -> Document:
     """As `status --json` prints it. The account is of one instant: that of the last save."""
+    since_ns = time.time_ns() - BUSY_WINDOW_S * NS_PER_S
+    volume.forget_closed_before(since_ns)
     readers = volume.readers()
     state = volume.state
     catalog, (unarchived, archived) = state.read(_snapshot)
@@ -36,9 +38,8 @@ def status(volume: Volume) -> Document:
     # The budget is that of the sidecar, whatever this process has been told.
     saved: Document = {k: v for k, v in meta.items() if k in ("rotate_bytes", "remove_finished")}
     settings = replace(volume.settings, disk_bytes=meta.get("budget_bytes", 0), **saved)
-    by_id = {reader.saved.id: reader for reader in readers}
     live = {reader.saved: size for reader, size in on_disk.items()}
-    report = make_report(settings, catalog, live, lambda stream: by_id.get(stream.id), {})
+    report = make_report(settings, catalog, live, lambda each: volume.reader_of(each.id), {})
     return {
         "running": owner is not None,
         "owner": owner,
@@ -47,7 +48,7 @@ def status(volume: Volume) -> Document:
         "state_dir": readable_name(str(state.directory)),
         "state_lost": state.rebuilt,
         "disk": _disk(report, catalog),
-        "files": _files(on_disk, readers, watched=owner is not None) | _uncut(report, catalog),
+        "files": _files(on_disk, readers if owner else [], since_ns) | _uncut(report, catalog),
         "rotation": {key: value for key, value in asdict(totals).items() if "bytes" not in key},
         "account": _account(totals, unarchived, archived, readers),
         "sinks": [_sink(sink, meta["sinks"][sink.name], totals) for sink in report.sinks],
@@ -73,10 +74,9 @@ def _disk(report: Report, catalog: Catalog) -> Document:
 
 
 def _files(
-    on_disk: Mapping[VolumeReader, int], readers: Sequence[VolumeReader], *, watched: bool
+    on_disk: Mapping[VolumeReader, int], watched: Sequence[VolumeReader], since_ns: int
 ) -> Document:
-    since_ns = time.time_ns() - BUSY_WINDOW_S * NS_PER_S
-    busy = (reader for reader in readers if watched and reader.written_ns > since_ns)
+    busy = (reader for reader in watched if reader.written_ns > since_ns)
     recent = {reader: _written_since(reader, since_ns) for reader in busy}
 
     def top(amounts: Mapping[VolumeReader, int]) -> list[Document]:

@@ -26,6 +26,7 @@ def verify(volume: Volume) -> dict[str, Any]:
                 problems.append(f"{name} has been deleted")
         except (OSError, DamagedSegment) as error:
             problems.append(f"{name} cannot be read: {files.reason(error)}")
+    volume.forget_closed_before(0)
     readers = volume.readers()
     for reader in readers:
         problems += _gaps(reader, with_file=volume.root is not None)

@@ -157,7 +157,8 @@ class StateDirectory:
                 raise StateLost("the state cannot be saved") from error
             if self.reserve.release():
                 return self.save()
-            self._warnings.warn("save", f"cannot save the state ({error}); forwarding goes on")
+            why = "the disk is full" if self._is_read_only else error
+            self._warnings.warn("save", f"cannot save the state ({why}); forwarding goes on")
             return False
         return True
 

@@ -37,9 +37,16 @@ def has_segment(db: Connection, name: str) -> bool:
     return bool(db.execute("SELECT 1 FROM segments WHERE name = ?", (name,)).fetchall())
 
 
-def stream_documents(db: Connection, only: str | None = None) -> dict[str, str]:
-    query = "SELECT id, document FROM streams"
-    return dict(db.execute(f"{query} WHERE id = ?", (only,)) if only else db.execute(query))
+def stream_documents(db: Connection, since_ns: int = 0) -> dict[str, str]:
+    """Leaves out closed streams that were last written before a time."""
+    query = """SELECT id, document FROM streams
+        WHERE NOT (closed AND ?1) OR json_extract(document, '$.mtime_ns') >= ?1"""
+    return dict(db.execute(query, (since_ns,)))
+
+
+def saved_document(db: Connection, key: str) -> str | None:
+    rows = db.execute("SELECT document FROM streams WHERE id = ?", (key,)).fetchall()
+    return rows[0][0] if rows else None
 
 
 def live_streams(db: Connection, sinks: Iterable[str], ledger: Ledger) -> dict[str, Stream]:
@@ -56,7 +63,7 @@ def live_streams(db: Connection, sinks: Iterable[str], ledger: Ledger) -> dict[s
 
 def stream(db: Connection, key: str, sinks: Iterable[str], ledger: Ledger | None) -> Stream | None:
     """With its pieces, and these sinks' cursors. Without a ledger it is a copy."""
-    if not (key and (text := stream_documents(db, key).get(key))):
+    if not (key and (text := saved_document(db, key))):
         return None
     found = stream_from_document(key, json.loads(text), ledger=ledger or Ledger())
     for piece in pieces_of(db, "stream", key):
