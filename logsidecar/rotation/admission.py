@@ -25,8 +25,8 @@ class Admission:
         self._removed, self._moved_at = store.catalog.totals.removed_files, now()
         self._warnings = Warnings(__name__)
 
-    def review(self) -> None:
-        """No file waits for room that is not coming."""
+    def review(self, *, is_removing: bool = False) -> None:
+        """No file waits for room that is not coming. With little CPU, one removal can be slow."""
         discovery, settings, catalog = self._discovery, self._settings, self._catalog
         if not discovery.is_holding_back or self._removed != catalog.totals.removed_files:
             self._removed, self._moved_at = catalog.totals.removed_files, self._now()
@@ -37,7 +37,7 @@ class Admission:
         patience_s = min(settings.finished_after + _PATIENCE_S, _LONGEST_WAIT_S)
         if not any(policy.may_remove(settings, stream) for stream in catalog.live()):
             discovery.max_live = sys.maxsize
-        elif self._now() - self._moved_at > patience_s:
+        elif self._now() - self._moved_at > patience_s and not is_removing:
             discovery.max_live, self._moved_at = 2 * catalog.live_count, self._now()
             message = f"{catalog.live_count} files are live and none can be removed"
             self._warnings.warn("stalled", f"{message}, so memory grows past what MAX_FILES allows")

@@ -28,6 +28,7 @@ class FinishedFiles:
     _live: LiveFiles
     _copier: copier.Copier
     _filesystems: filesystems.Filesystems
+    is_removing: bool = False
     _last_written: Stream | None = None
 
     def may_be_finished(self, stream: Stream) -> bool:
@@ -60,6 +61,7 @@ class FinishedFiles:
         """Raises OSError if the archive cannot be written."""
         if not (aside := [stream for stream in streams if self._rename_aside(stream)]):
             return
+        self.is_removing = True
         try:
             self._state.save()
             await asyncio.sleep(_AFTER_RENAME_S)
@@ -69,6 +71,7 @@ class FinishedFiles:
             await self._archive(unwritten)
             await self._unlink(unwritten)
         finally:
+            self.is_removing = False
             for stream in aside:
                 if not stream.closed:
                     self._rename_back(stream)

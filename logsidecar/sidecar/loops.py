@@ -138,7 +138,7 @@ class Loops:
         while True:
             await asyncio.sleep(HEARTBEAT_S)
             self._store.keep_alive()
-            self._admission.review()
+            self._admission.review(is_removing=self.rotator.finished.is_removing)
 
     async def drain(self, deadline: Callable[[], float], show: ShowProgress) -> None:
         """Delivers all that the files hold now, unless time runs out first."""

@@ -88,9 +88,9 @@ def test_files_wait_only_so_long_for_room_that_does_not_come(logs):
     dead_workers(logs, range(1100))
     with open_store(logs, max_files=5, finished_after="10s") as store:
         admission = Admission(store, clock := Clock())
-        for waited_s, live in ((14, 1005), (2, 1100)):
+        for waited_s, busy, live in ((14, False, 1005), (2, True, 1005), (0, False, 1100)):
             clock.now += waited_s
-            admission.review()
+            admission.review(is_removing=busy)
             store.discovery.scan()
             assert store.catalog.live_count == live
 
@@ -149,6 +149,7 @@ def test_status_times_the_lag_of_removed_files_without_a_reader_for_each(sidecar
         path.unlink()
     assert cli("run", logs, "--once", sink=receiver.url, drain_timeout="0.2s").returncode == 3
     with contextlib.closing(open_volume(load_settings({}, {"DIR": str(logs)}))) as volume:
-        assert 3600 <= status_of(volume)["sinks"][0]["lag_seconds"] < 4000
+        volume.forget_closed_before(time.time_ns() - 60 * 10**9)
         assert volume.readers() == []
+        assert 3600 <= status_of(volume)["sinks"][0]["lag_seconds"] < 4000
         assert verify(volume)["streams"] == 1500
