@@ -11,6 +11,7 @@ from logsidecar.globs import without_backup_number
 
 SESSION = re.compile(r"session_\d{4}-\d\d-\d\d_[\d_-]+")
 _IN_LOGS = re.compile(rf"(?:^|/)({SESSION.pattern})/logs/(?:old/)?(.+)", re.DOTALL)
+_IN_OLD = re.compile(rf"(?:^|/){SESSION.pattern}/logs/old/")
 _FOLLOWED = re.compile(
     r"((io_|java-)?worker.*|raylet.*\.err|gcs_server.*\.err|monitor.*\.log|events/.*"
     r"|runtime_env_setup-.*|tpu_logs/.*)"
@@ -85,6 +86,11 @@ def role(path: str) -> Role | None:
     if place[1].startswith("job-driver-"):
         return Role.JOB_DRIVER
     return Role.FOLLOWED if _FOLLOWED.fullmatch(place[1]) else Role.OTHER
+
+
+def is_retired(path: str) -> bool:
+    """Ray moves a dead worker's file to `old/`, and then uses no offset that it had noted in it."""
+    return "/old/" in path and bool(_IN_OLD.search(path))
 
 
 def name_fields(path: str) -> dict[str, str | int]:

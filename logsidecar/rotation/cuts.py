@@ -62,6 +62,16 @@ class Cutter:
             else:
                 await self._by_punch(stream, fd, keep)
 
+    async def close_hole(self, stream: Stream) -> None:
+        """Collapses what punches have freed, and keeps the rest in place. Raises as `cut` does."""
+        self._live.refresh(stream)
+        if stream.closed or stream.intent or not self._filesystems.of(stream).collapse:
+            return
+        self._state.confirm_ownership()
+        with files.closing(self._live.open(stream, os.O_RDWR)) as fd:
+            refuse_hard_link(fd)
+            await self._collapse_archived(stream, fd)
+
     async def _by_punch(self, stream: Stream, fd: int, keep: int) -> None:
         """Sync the file. Then, a step at a time: publish a segment, and punch what it holds."""
         freed = stream.freed
@@ -77,6 +87,9 @@ class Cutter:
         self._live.refresh(stream)
         if is_job_log and backlog > max(_MAX_PER_CUT, stream.unarchived_bytes):
             return  # its followers stall at each collapse, so a later turn makes one for it all
+        await self._collapse_archived(stream, fd)
+
+    async def _collapse_archived(self, stream: Stream, fd: int) -> None:
         length, block = stream.layout.position(stream.archived), self._filesystems.of(stream).block
         if not _can_collapse(stream, fd, length, block):
             return

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from logsidecar.concurrency import wait_until_set
 from logsidecar.messages import Warnings
 from logsidecar.rotation import attempts, budget, copier, cuts, filesystems, finished, policy
+from logsidecar.rotation.holes import Holes
 from logsidecar.rotation.uncut import UncutFiles
 from logsidecar.streams import Store, Stream
 from logsidecar.units import MIB, format_size
@@ -35,6 +36,7 @@ class Rotator:
         self.finished = finished.FinishedFiles(*parts)
         self.budget = budget.Budget(store, self.attempts, self.finished, self.filesystems, now)
         self.uncut = UncutFiles(store, self.attempts, now)
+        self._holes = Holes(store, cutter, self.attempts, self.finished)
         self.is_behind = False  # delivery gives way while this is set
         self._warnings = Warnings(__name__)
         self._threshold = settings.rotate_bytes - policy.slack(settings.rotate_bytes)
@@ -119,6 +121,7 @@ class Rotator:
                 await self._check_budget()
                 if not last or due[stream] - stream.freed <= limit - slack:
                     break
+        await self._holes.close()
         await self._let_go(exiting=False)
         await self._check_budget(now=last)
         self.uncut.review(now=last)
