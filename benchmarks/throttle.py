@@ -2,17 +2,15 @@
 
 import contextlib
 import os
-import re
 import signal
 import threading
 import time
 from collections.abc import Iterator
-from pathlib import Path
 
+from benchmarks.cgroups import is_version_1, own_cgroup
 from benchmarks.process import Process
 
 _PERIOD_US = 100_000  # kubelet's
-_CGROUPS = Path("/sys/fs/cgroup")
 _STEP_S = 0.002
 
 
@@ -31,11 +29,10 @@ def throttled(process: Process, cores: float) -> Iterator[str]:
 
 @contextlib.contextmanager
 def _in_child_cgroup(process: Process, cores: float) -> Iterator[None]:
-    membership, quota_us = Path("/proc/self/cgroup").read_text(), round(cores * _PERIOD_US)
-    if version_1 := re.search(r"(?m)^\d+:(?:\w+,)*cpu(?:,\w+)*:/(.*)", membership):
-        parent, limit = _CGROUPS / "cpu" / version_1[1], ("cpu.cfs_quota_us", f"{quota_us}")
+    parent, quota_us = own_cgroup("cpu"), round(cores * _PERIOD_US)
+    if is_version_1(parent):
+        limit = "cpu.cfs_quota_us", f"{quota_us}"
     else:
-        parent = _CGROUPS / membership.rpartition("::/")[2].strip()
         limit = "cpu.max", f"{quota_us} {_PERIOD_US}"
     child = parent / f"logsidecar-benchmark-{process.pid}"
     child.mkdir()

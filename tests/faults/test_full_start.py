@@ -1,28 +1,12 @@
 """Starting on a volume that something else has filled."""
 
-import contextlib
-import itertools
 import signal
 
 import pytest
 
 from tests.support.sidecar import wait_for
-from tests.support.volumes import mounted
+from tests.support.volumes import free_spilled, mounted, take_all_blocks, take_all_inodes
 from tests.support.writers import append, assert_same, lines, segments, text, unpunched
-
-
-def take_all_blocks(volume):
-    with (volume.seen / "spilled").open("ab", buffering=0) as file:
-        for size in (1 << 20, 4096):
-            with contextlib.suppress(OSError):
-                while True:
-                    file.write(bytes(size))
-
-
-def take_all_inodes(volume):
-    with contextlib.suppress(OSError):
-        for number in itertools.count():
-            (volume.seen / f"spilled-{number}").touch()
 
 
 @pytest.mark.parametrize("fill", [take_all_blocks, take_all_inodes])
@@ -50,8 +34,7 @@ def test_it_forwards_from_where_it_was_and_recovers_when_there_is_room(
         sidecar = sidecars.start(volume.path / "logs", **settings)
         sidecar.wait_until_said("forwarding without saving state")
         wait_for(lambda: len(receiver.records) >= 3000)
-        for spilled in volume.seen.glob("spilled*"):
-            spilled.unlink()
+        free_spilled(volume)
         sidecar.wait_until_said("has room again")
         append(path, text("a", 3000, 6000))
         wait_for(lambda: len(unpunched(path)) < 64 << 10)

@@ -1,6 +1,7 @@
 """Filesystems of a test's own, mounted in a private mount namespace."""
 
 import contextlib
+import itertools
 import os
 import shutil
 import subprocess
@@ -69,3 +70,22 @@ def mounted(kind, scratch, size_mib=512):
             yield volume
         finally:
             (scratch / kind / "image").unlink(missing_ok=True)
+
+
+def take_all_blocks(volume):
+    with (volume.seen / "spilled").open("ab", buffering=0) as file:
+        for size in (1 << 20, 4096):
+            with contextlib.suppress(OSError):
+                while True:
+                    os.posix_fallocate(file.fileno(), os.fstat(file.fileno()).st_size, size)
+
+
+def take_all_inodes(volume):
+    with contextlib.suppress(OSError):
+        for number in itertools.count():
+            (volume.seen / f"spilled-{number}").touch()
+
+
+def free_spilled(volume):
+    for path in volume.seen.glob("spilled*"):
+        path.unlink()

@@ -6,10 +6,14 @@ usage: writers.py PATH NAME append|plain BURST PAUSE_ABOVE
 import contextlib
 import gzip
 import hashlib
+import mmap
 import os
 import select
 import subprocess
 import sys
+
+# In 1601, 1970 and 2400. The first and the last are too far off for 64 bits of nanoseconds.
+ODD_TIMES_S = (-11_644_473_600, 0, 13_569_465_600)
 
 
 def line(name, number):
@@ -54,6 +58,35 @@ class Writer:
     def __exit__(self, *_):
         self.process.kill()
         self.process.wait()
+
+
+class PresizedFile(contextlib.AbstractContextManager):
+    """Sized a step ahead of its text, and filled in place: `how` is "fallocate" or "mmap"."""
+
+    def __init__(self, path, how, step=128 << 10):
+        self._fd, self._how, self._step = os.open(path, os.O_RDWR | os.O_CREAT), how, step
+        self._end = self._size = 0
+
+    def write(self, data):
+        assert os.fstat(self._fd).st_size == self._size, "a writer that maps it would get SIGBUS"
+        start, self._end = self._end, self._end + len(data)
+        if self._end > self._size:
+            old, self._size = self._size, (self._end // self._step + 1) * self._step
+            if self._how == "mmap":
+                os.ftruncate(self._fd, self._size)
+            else:
+                os.posix_fallocate(self._fd, old, self._size - old)
+        if self._how == "mmap":
+            with mmap.mmap(self._fd, self._size) as memory:
+                memory[start : self._end] = data
+        else:
+            os.pwrite(self._fd, data, start)
+
+    def close(self):
+        os.close(self._fd)
+
+    def __exit__(self, *_):
+        self.close()
 
 
 def segments(logs, name="", state=None):
