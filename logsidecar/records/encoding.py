@@ -34,8 +34,11 @@ def dumps(value: Any) -> bytes:
 def ndjson(records: Sequence[Records]) -> bytes:
     encoded = b"".join(map(_lines, filter(None, records)))
     for first_byte, pattern in _UNSAFE:
-        if first_byte in encoded:
-            encoded = pattern.sub(lambda match: b"\\u%04x" % ord(match[0].decode()), encoded)
+        at = encoded.find(first_byte)
+        # One pass for each kind of character, as `sub` takes over 100 bytes for each match.
+        while at >= 0 and (match := pattern.search(encoded, at)):
+            encoded = encoded.replace(match[0], b"\\u%04x" % ord(match[0].decode()))
+            at = match.start()
     return encoded
 
 
