@@ -12,6 +12,7 @@ from logsidecar.decoding import Decoder, Step
 from logsidecar.delivery.excerpts import WholeLines, excerpt_of
 from logsidecar.delivery.schedule import Schedule
 from logsidecar.delivery.sink import Batch, Excerpt, Sink
+from logsidecar.delivery.sizing import memory_bytes
 from logsidecar.delivery.slow_chunks import GuardedDecoder, NotYet
 from logsidecar.messages import Warnings
 from logsidecar.records import CHUNK_BYTES, Pipeline, Records, Timing
@@ -27,6 +28,9 @@ _MAX_TURNS = 4000
 _FILL_WITH_PATTERNS_S = 0.05
 _UNAVAILABLE_S = 0.02
 _UNREADABLE_S = 1
+# What a search for a refused record may add to a batch, and one chunk more. Half of it is kept for
+# other files, so that one with nothing but refused records cannot shut them out.
+_MAX_ADDED_BYTES = 8 * MIB
 # More than a search for a refused record adds to a batch.
 _REPLAYED_EXTRA_BYTES, _REPLAYED_EXTRA_RECORDS = 16 * MIB, 80_000
 
@@ -140,25 +144,38 @@ class Batcher:
             return stream.end
         return min(stream.end, self.goals.get(stream.id, stream.end if stream.closed else 0))
 
-    def fill(self, draft: Draft, but_not_of: Container[str] = ()) -> None:
-        """Adds up to one batch's worth. Its streams stay in memory until the next `wake`."""
-        self._fill(draft, but_not_of)
+    def fill(self, draft: Draft) -> None:
+        """Adds up to one batch's worth."""
+        self._fill(draft, (), self._max_records)
+        self._claim(draft)
+
+    def extend(self, draft: Draft, but_not_of: Container[str], added: int) -> int | None:
+        """Adds a chunk's records. Returns the memory `added` so far, or None if it is too much."""
+        if added >= (_MAX_ADDED_BYTES if but_not_of else _MAX_ADDED_BYTES // 2):
+            return None
+        runs, read = len(draft.records), draft.counts.delivered_bytes
+        self._fill(draft, but_not_of, 1)
+        self._claim(draft)
+        return added + max(memory_bytes(draft.records[runs:]), draft.counts.delivered_bytes - read)
+
+    def _claim(self, draft: Draft) -> None:
+        """Its streams stay in memory until the next `wake`."""
         self._catalog.parking.claims[self._name].update(each.id for each in draft.cursors)
         self._wanted.clear()
 
     def skim(self) -> bool:
         """During an outage, passes over what the filters leave out. False if there was none."""
         draft, claimed = Draft(time.time_ns()), self._catalog.parking.claims[self._name]
-        self._fill(draft, claimed | self._wanted)
+        self._fill(draft, claimed | self._wanted, self._max_records)
         for stream in draft.cursors:
             self._wanted.add(stream.id)
             self.schedule.add(stream)
         return draft.passed_bytes > 0
 
-    def _fill(self, draft: Draft, but_not_of: Container[str]) -> None:
+    def _fill(self, draft: Draft, but_not_of: Container[str], records: int) -> None:
         max_bytes = self._sink.limits.batch_bytes
         room = draft.counts.delivered_bytes + max_bytes - min(CHUNK_BYTES, max_bytes // 2)
-        max_records = draft.record_count + self._max_records
+        max_records = draft.record_count + records
         max_moves, max_filtered = len(draft.moves) + _MAX_MOVES, 4 * max_bytes
         draft.is_full, passed_over, allowance = True, [], Allowance(self._fill_s)
         for _ in range(_MAX_TURNS):

@@ -11,7 +11,7 @@ from logsidecar.concurrency import on_disk_thread
 from logsidecar.delivery import retrying, sender
 from logsidecar.delivery.batching import Batcher, Draft
 from logsidecar.delivery.progress import Progress
-from logsidecar.delivery.refusals import Refusals, Row, count_refusals
+from logsidecar.delivery.refusals import Refusals, count_refusals
 from logsidecar.delivery.sink import Batch, LastingOutage, Outage, Sink
 from logsidecar.globs import without_backup_number
 from logsidecar.records import Pipeline
@@ -148,8 +148,11 @@ class Forwarder:
             await asyncio.sleep(min(left_s, _FILLING_STEP_S))
 
     async def _deliver(self, draft: Draft) -> None:
-        def extend(but_not_of: frozenset[str]) -> Batch:
-            self._batcher.fill(draft, but_not_of)
+        def extend(but_not_of: frozenset[str]) -> Batch | None:
+            added = self._batcher.extend(draft, but_not_of, in_flight.get("added", 0))
+            if added is None:
+                return None
+            in_flight["added"] = added
             in_flight.update(draft.in_flight())
             self._state.save()
             return draft.batch()
@@ -164,7 +167,8 @@ class Forwarder:
                 await self._state.save_durably()
             progress = Progress(draft.batch(), in_flight.get("through", 0))
             await self._sender.deliver(progress, extend, got_through)
-            await self._set_aside(count_refusals(progress, draft.counts))
+            count_refusals(progress, draft.counts)
+            await self._set_aside(progress)
         self._acknowledge(draft)
 
     def _note_in_flight(self, in_flight: InFlight) -> InFlight:
@@ -182,10 +186,10 @@ class Forwarder:
         if was_in_flight and not self._schedule.ready:  # else it is saved with the next batch
             self._state.save()
 
-    async def _set_aside(self, rows: list[Row]) -> None:
-        while rows:
+    async def _set_aside(self, progress: Progress) -> None:
+        while progress.refused or progress.unnamed_refusals:
             try:
-                return await on_disk_thread(self._refusals.set_aside, rows)
+                return await on_disk_thread(self._refusals.set_aside, progress)
             except OSError as error:
                 await self.backoff.failed(Outage(f"cannot set a record aside: {error.strerror}"))
 

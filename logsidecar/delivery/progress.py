@@ -36,6 +36,14 @@ class Progress:
     def mark_done(self, part: range) -> None:
         self._done[part.start : part.stop] = b"\1" * len(part)
 
+    def reopen_accepted(self) -> int | None:
+        """Lets the last record that was accepted be sent again. Returns its index."""
+        for index in reversed(range(len(self._done))):
+            if self._done[index] and index not in self.refused:
+                self._done[index] = 0
+                return index
+        return None
+
     def note_receipt(self, part: range, receipt: Receipt) -> None:
         self.mark_done(part)
         self.is_taking = True

@@ -16,7 +16,7 @@ from logsidecar.delivery.progress import Progress
 _PAUSES_PER_TRY = 7
 _MAX_TRIED_AT_ONCE = 512
 _MAX_SUSPECTS = 16
-_MAX_RECORDS = 30_000
+_SUSPECTS_PER_ROUND = 8
 
 
 class Send(NamedTuple):
@@ -37,7 +37,7 @@ class Pause(NamedTuple):
 
 
 class Extend(NamedTuple):
-    """Add newer records to the batch, though none of these streams."""
+    """Add newer records to the batch, though none of these streams. The reply: is it full?"""
 
     but_not_of: frozenset[str] = frozenset()
 
@@ -55,7 +55,7 @@ class Search:
         self._suspects: dict[int, str] = {}  # refused alone, with nothing accepted since
         self._max_suspects = 1  # before it counts as an outage
         self._refused_streams: set[str] = set()  # tried as neighbours, in vain
-        self._pauses = 0
+        self._pauses = self._rounds = 0
         self._rejected = False
         self._is_selective = False  # it has accepted something after refusing something
 
@@ -116,10 +116,35 @@ class Search:
         elif (yield from self._another_file_gets_through()):
             yield from self._accepted()
         elif seems_up or self._pauses % _PAUSES_PER_TRY == 0:
-            if not self._pending:
-                yield from self._extend(frozenset())
-            more = len(self._suspects) * (8 if seems_up else 1)
-            self._max_suspects = len(self._suspects) + min(more, _MAX_TRIED_AT_ONCE)
+            yield from self._seek_a_neighbour(8 if seems_up else 1)
+
+    def _seek_a_neighbour(self, factor: int) -> Actions[None]:
+        is_full = not self._pending and (yield from self._extend(frozenset()))
+        if self._pending:
+            count = len(self._suspects)
+            self._max_suspects = count + min(factor * count, _MAX_TRIED_AT_ONCE)
+        elif (yield from self._another_suspect_gets_through()) or (
+            is_full and (yield from self._a_repeat_gets_through())
+        ):
+            yield from self._accepted()
+
+    def _another_suspect_gets_through(self) -> Actions[bool]:
+        """They may have been refused only in an outage that is over. Each has its turn."""
+        _, *others = self._suspects
+        step, self._rounds = len(others) // _SUSPECTS_PER_ROUND + 1, self._rounds + 1
+        for index in others[self._rounds % step :: step]:
+            if (yield from self._send_alone(index)) is None:
+                del self._suspects[index]
+                return True
+        return False
+
+    def _a_repeat_gets_through(self) -> Actions[bool]:
+        """No neighbour can come, and a record sent twice is better than a sink that is stuck."""
+        if (index := self._progress.reopen_accepted()) is None:
+            return False
+        rejection = yield from self._send_alone(index)
+        self._progress.mark_done(range(index, index + 1))
+        return rejection is None
 
     def _another_file_gets_through(self) -> Actions[bool]:
         """Order holds only within a file, so this neighbour can overtake nothing."""
@@ -147,8 +172,8 @@ class Search:
                 return records.common["stream"], left[0].start
         return None
 
-    def _extend(self, but_not_of: frozenset[str]) -> Actions[None]:
+    def _extend(self, but_not_of: frozenset[str]) -> Actions[bool]:
         known = len(self._progress.batch)
-        if known < _MAX_RECORDS * (2 if but_not_of else 1):
-            yield Extend(but_not_of)
-            self._pending += self._progress.left_in(range(known, len(self._progress.batch)))
+        is_full: bool = yield Extend(but_not_of)
+        self._pending += self._progress.left_in(range(known, len(self._progress.batch)))
+        return is_full

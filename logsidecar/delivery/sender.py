@@ -8,23 +8,35 @@ from itertools import islice
 from logsidecar.delivery.progress import Progress
 from logsidecar.delivery.retrying import Backoff
 from logsidecar.delivery.search import Extend, Pause, Search, Send, Sent
-from logsidecar.delivery.sink import Batch, Outage, Receipt, Rejected, Request, Sink, TooLarge
+from logsidecar.delivery.sink import (
+    Batch,
+    Outage,
+    Receipt,
+    Rejected,
+    Request,
+    Sink,
+    TimedOut,
+    TooLarge,
+)
+from logsidecar.delivery.sizing import count_fitting
 from logsidecar.units import KIB
 
 # A back end that refuses everything as too large teaches no smaller limit than this.
 _MIN_LEARNED_BYTES = 4 * KIB
 # Records differ in size, and a request that turns out too large is encoded again.
 _FILL = 0.9
+# Slow, since each size that proves too large costs a refusal or a whole timeout.
+_GROWTH = 17 / 16
 
-# Gives the batch with newer records after it, though none of these streams.
-More = Callable[[frozenset[str]], Batch]
+# Gives the batch with newer records after it, though none of these streams. None if it is full.
+More = Callable[[frozenset[str]], Batch | None]
 
 
 class Sender:
     def __init__(self, sink: Sink, backoff: Backoff) -> None:
         self._sink = sink
         self._backoff = backoff
-        self._max_bytes = sink.limits.request_bytes  # less, once the back end has refused a size
+        self._max_bytes = sink.limits.request_bytes  # less, after a refused size or a timeout
         self._record_bytes = 1.0  # in the latest request
         self._latest: tuple[range, Request] | None = None  # until it is through
         self._parallel, self._accepted = sink.limits.parallel_requests, 0
@@ -53,7 +65,9 @@ class Sender:
                 if isinstance(action, Send):
                     reply = await self._send(progress, action.part)
                 elif isinstance(action, Extend):
-                    progress.extend(self._sink.prepare(extend(action.but_not_of)))
+                    if (longer := extend(action.but_not_of)) is not None:
+                        progress.extend(self._sink.prepare(longer))
+                    reply = longer is None
                 else:
                     reply = await self._pause(action)
 
@@ -106,20 +120,32 @@ class Sender:
 
     def _request_from(self, batch: Batch, part: range) -> tuple[range, Request]:
         """Of as many of the part's first records as fit."""
-        if self._latest and self._latest[1].written and self._latest[1].batch == batch:
-            return self._latest
+        if self._latest and self._latest[1].written:
+            begun, request = self._latest
+            if begun.start == part.start and request.batch == batch.slice(begun.start, begun.stop):
+                return self._latest
         self._latest = None
         while True:
-            part = part[: max(int(_FILL * self._max_bytes / self._record_bytes), 1)]
+            part = self._fitting(batch, part)
             request = self._sink.encode(batch.slice(part.start, part.stop))
             self._record_bytes = max(request.size / max(len(part), 1), 1)
             if request.size <= self._max_bytes or len(part) <= 1:
                 self._latest = part, request
                 return self._latest
 
+    def _fitting(self, batch: Batch, part: range) -> range:
+        if self._sink.raw or self._sink.splits_itself:
+            return part
+        part = part[: max(int(_FILL * self._max_bytes / self._record_bytes), 1)]
+        runs = batch.slice(part.start, part.stop).records
+        return part[: count_fitting(runs, self._sink.limits.batch_bytes)]
+
     async def _send_one(self, progress: Progress, part: range, request: Request) -> None:
         try:
             receipt = await self._sink.send(request)
+        except TimedOut:
+            self._max_bytes = min(request.size // 2, self._max_bytes)
+            raise
         except TooLarge as error:
             if request.size <= _MIN_LEARNED_BYTES:
                 raise
@@ -134,6 +160,7 @@ class Sender:
             return progress.blame(part, receipt)
         progress.note_receipt(part, receipt)
         self._accepted, self._latest = self._accepted + 1, None
-        if request.size > self._max_bytes // 2:
-            self._max_bytes = min(self._max_bytes * 17 // 16, self._sink.limits.request_bytes)
+        if request.size > self._max_bytes // 3:  # also one record, where two just fail to fit
+            grown = int(_GROWTH * max(self._max_bytes, request.size))
+            self._max_bytes = min(grown, self._sink.limits.request_bytes)
         self._backoff.succeeded()

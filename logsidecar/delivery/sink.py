@@ -24,6 +24,10 @@ class LastingOutage(Outage):
     """An outage that will not end within a drain, so the exit does not wait for it."""
 
 
+class TimedOut(Outage):
+    """No answer came in time, which may be for the request's size."""
+
+
 class Rejected(Exception):
     """The back end objects to something in the request, and does not say which record."""
 
@@ -107,6 +111,7 @@ class Sink(ABC):
 
     limits = Limits()
     raw = False  # takes excerpts, not records
+    splits_itself = False  # takes a batch as one request, and encodes a part of it at a time
     output_path: str | None = None  # a local file it writes, which must never be tailed
 
     async def open(self) -> None:  # noqa: B027 - not every sink has files

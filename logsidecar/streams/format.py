@@ -96,6 +96,7 @@ class InFlight(TypedDict):
     steps: list[Any]  # [stream, "read" | "missing" | "racy", start, end, Timing | reason | count]
     records: NotRequired[int]
     through: NotRequired[int]  # how many of its first records the back end has
+    added: NotRequired[int]  # bytes of memory that a search for a refused record has added
 
 
 class SinkDocument(TypedDict, total=False):

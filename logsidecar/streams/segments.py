@@ -5,6 +5,7 @@ The frames are compressed one by one, so that any offset can be read without the
 
 import base64
 import bisect
+import gzip
 import json
 import struct
 import sys
@@ -12,7 +13,7 @@ import zlib
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from itertools import accumulate
-from typing import IO, Any
+from typing import IO, Any, Literal, cast
 
 from isal import isal_zlib
 
@@ -94,6 +95,14 @@ class SegmentBuilder:
             self._frames.append(self._zstd.compress(data, zstd.ZstdCompressor.FLUSH_FRAME))
         else:
             self._frames.append(isal_zlib.compress(data, 2, _GZIP_WBITS))
+
+
+def compressed_file(file: IO[bytes], mode: Literal["rb", "wb"], compression: str) -> IO[bytes]:
+    """For content without a header. It reads all frames, or writes one."""
+    if compression == "gzip":
+        return cast(IO[bytes], gzip.GzipFile("", mode, 1, file))
+    options = _ZSTD_OPTIONS if mode == "wb" else None
+    return cast(IO[bytes], zstd.ZstdFile(file, mode, options=options))
 
 
 def read_header(file: IO[bytes]) -> Header:

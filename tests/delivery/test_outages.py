@@ -6,6 +6,7 @@ import time
 
 import pytest
 
+from logsidecar.streams.refused import RefusedFiles, read_refused
 from tests.support import writers
 from tests.support.receiver import ACCEPT_THEN_RESET, HANG, RESET
 from tests.support.sidecar import LOGSIDECAR, cli, environment, read_ndjson, wait_for
@@ -13,7 +14,8 @@ from tests.support.writers import append, assert_same, lines, segments, text
 
 
 def refused(logs):
-    return read_ndjson(logs / ".logsidecar" / "refused" / "default.ndjson")
+    paths = RefusedFiles(logs / ".logsidecar", "default").paths()
+    return [row for path in paths for row in read_refused(path)]
 
 
 def refuse_poison(request):

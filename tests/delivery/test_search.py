@@ -14,6 +14,7 @@ class Run:
     """`refuses(indexes, now)` is the back end. The clock moves by one with each pause."""
 
     def __init__(self, refuses, *runs, at_once=1000, through=0, later=(), seems_up=True):
+        self.is_full = False
         self.progress = Progress(Batch(runs, 0), through)
         self.stored, self.requests, self.now, self.outages = [], 0, 0, 0
         self._refuses, self._at_once = refuses, at_once
@@ -45,6 +46,7 @@ class Run:
                 fits = [each for each in self._later if each.common["stream"] not in but_not_of]
                 self._later = [each for each in self._later if each not in fits]
                 self.progress.extend(Batch([*self.progress.batch.records, *fits], 0))
+                return self.is_full
 
 
 def refusing(bad):
@@ -105,3 +107,31 @@ def test_what_was_through_before_a_restart_is_not_sent():
     run = Run(refusing([]), records("x" * 10), through=7)
     assert run.until(1)
     assert run.stored == [7, 8, 9]
+
+
+@pytest.mark.parametrize("bad", [range(1), range(99), range(0, 100, 2)], ids=len)
+@pytest.mark.parametrize("seems_up", [True, False])
+def test_bad_records_do_not_block_a_batch_that_an_outage_made_suspect_whole(bad, seems_up):
+    def refuses(part, now):
+        return now < 100 or refusing(bad)(part, now)
+
+    run = Run(refuses, records("x" * 100), seems_up=seems_up)
+    assert run.until(300)
+    assert sorted(run.progress.refused) == list(bad)
+    assert sorted(run.stored) == [at for at in range(100) if at not in bad]
+
+
+@pytest.mark.parametrize("is_full", [True, False])
+def test_an_accepted_record_is_the_neighbour_only_in_a_full_batch(is_full):
+    run = Run(refusing(range(50, 100)), records("x" * 100))
+    run.is_full = is_full
+    assert run.until(50) == is_full
+    assert sorted(run.progress.refused) == [*range(50, 100)] * is_full
+    assert run.stored == [*range(50), *[49] * is_full]
+
+
+def test_a_full_batch_is_skipped_nothing_when_a_refusal_begins_in_its_middle():
+    run = Run(lambda part, now: now < 60 and len(run.stored) >= 20, records("x" * 100), at_once=10)
+    run.is_full = True
+    assert run.until(61)
+    assert (run.stored, run.progress.refused) == ([*range(100)], {})

@@ -7,6 +7,7 @@ import pytest
 from logsidecar.delivery.sink import Receipt, Rejected
 from logsidecar.delivery.sinks.http import WebhookSink
 from tests.delivery.sinks.support.direct import Driver, records
+from tests.support.receiver import HANG
 
 
 def test_no_request_is_over_the_limit_whatever_the_records_sizes(receiver, monkeypatch):
@@ -49,3 +50,41 @@ def test_whole_requests_are_refused_for_good_only_if_another_is_taken(receiver, 
         with pytest.raises(Rejected, match="too old"):
             driver.send(records(texts))
     driver.close()
+
+
+@pytest.mark.parametrize("answer", [HANG, 408, 504])
+def test_timeouts_shrink_requests_to_one_record_and_success_grows_them(receiver, answer):
+    def respond(request):
+        is_slow = not receiver.records and len(request.records) > 1
+        return answer if is_slow else 200
+
+    receiver.respond = respond
+    driver = Driver(receiver.url, timeout="1s")
+    driver.deliver(records("abcd"))
+    assert receiver.messages[:4] == [*"abcd"]
+    assert len(receiver.requests[0].records) == 4
+    driver.deliver(records(texts := [str(number) for number in range(2000)]))
+    driver.close()
+    assert receiver.messages[4:] == texts
+    assert max(len(each.records) for each in receiver.requests) > 50
+
+
+@pytest.mark.parametrize("text_is_in", ["messages", "fields"])
+def test_a_batch_over_batch_bytes_goes_in_requests_within_it(receiver, text_is_in):
+    run = records(["x" * 999] * 100)
+    if text_is_in == "fields":
+        run.messages = [""] * 100
+        run.extras = {index: {"fields": {"a": "x" * 970}} for index in range(100)}
+    driver = Driver(receiver.url, batch_bytes=10_000)
+    driver.deliver(run)
+    driver.close()
+    assert [len(each.records) for each in receiver.requests] == [10] * 10
+
+
+def test_a_usual_full_batch_is_one_request(receiver):
+    name = f"session_2026-01-01_00-00-00_000000_1/logs/worker-{'a' * 56}-01000000-12345.out"
+    common = {"file": name, "worker_id": "a" * 56, "actor_name": "Trainer", "pod": "p" * 60}
+    driver = Driver(receiver.url)
+    driver.deliver(records(["x" * 127] * 12_288, **common))
+    driver.close()
+    assert len(receiver.requests) == 1

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 
 from logsidecar.concurrency import Threads
 from logsidecar.delivery.sink import Batch, LastingOutage, Outage, Receipt, Request, Sink
@@ -21,20 +22,19 @@ class LineSink(Sink):
         self._thread = Threads(1, "sink")
         self._is_in_a_line = False
 
-    def encode(self, batch: Batch) -> Request:
-        data = self._encode(batch.records)
-        return Request(batch, data, len(data))
-
-    def _write_to_pipe(self, fd: int, request: Request) -> None:
+    def _write_to_pipe(self, fd: int, request: Request, parts: Iterable[bytes]) -> None:
         """Nothing can be taken back from a pipe, so a retry goes on where it stopped."""
 
         def wrote(size: int) -> None:
             request.written += size
-            self._is_in_a_line = request.body[request.written - 1] != ord("\n")
+            self._is_in_a_line = data[request.written - start - 1] != ord("\n")
 
         if self._is_in_a_line and not request.written:
             write_all(fd, b"\n")
-        write_all(fd, request.body[request.written :], wrote, _PIPE_BYTES)
+        start = 0
+        for data in parts:
+            write_all(fd, data[request.written - start :], wrote, _PIPE_BYTES)
+            start += len(data)
 
 
 class DescriptorSink(LineSink):
@@ -47,10 +47,14 @@ class DescriptorSink(LineSink):
     async def open(self) -> None:
         self.output_path = await self._thread.run(os.path.realpath, f"/dev/fd/{self._descriptor}")
 
+    def encode(self, batch: Batch) -> Request:
+        data = self._encode(batch.records)
+        return Request(batch, data, len(data))
+
     async def send(self, request: Request) -> Receipt:
         await self.check()
         try:
-            await self._thread.run(self._write_to_pipe, self._descriptor, request)
+            await self._thread.run(self._write_to_pipe, self._descriptor, request, [request.body])
         except OSError as error:
             kind = LastingOutage if isinstance(error, BrokenPipeError) else Outage
             raise kind(f"cannot write the output: {error.strerror}") from error

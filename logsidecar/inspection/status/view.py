@@ -1,10 +1,11 @@
 """A status document, for people."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from logsidecar.inspection.status.document import Document, adds_up
 from logsidecar.inspection.terminal import Terminal, plain, table
-from logsidecar.streams.format import REFUSED
+from logsidecar.streams.refused import RefusedFiles
 from logsidecar.units import format_duration, format_size
 
 _ON_THE_VOLUME = {
@@ -102,7 +103,7 @@ def _sink(sink: Document, status: Document, terminal: Terminal) -> Iterator[str]
         ago = format_duration(sink["last_error_seconds_ago"] or 0)
         yield f"  last error, {ago} ago: {plain(sink['last_error'])}"
     if sink["refused_records"]:
-        where = plain(f"{status['state_dir']}/{REFUSED}/{sink['name']}.ndjson")
+        where = plain(RefusedFiles(Path(status["state_dir"]), sink["name"]).pattern)
         yield f"  records refused: {sink['refused_records']:,}, set aside in {where}"
 
 

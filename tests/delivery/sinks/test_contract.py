@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pytest
 
+from logsidecar.streams.refused import read_refused
 from tests.delivery.sinks.support import back_ends
 from tests.delivery.sinks.support.servers import CLOUD_CREDENTIALS
-from tests.support.sidecar import read_ndjson, wait_for
+from tests.support.sidecar import wait_for
 
 UNDELIVERED = 3
 AWKWARD = ["same"] * 3 + ['"quoted" \\ {"a": ', "tab\tand é€𝄞", "<b>&amp;%s", "x" * 50_000]
@@ -128,7 +129,8 @@ def test_a_refused_record_is_set_aside_and_holds_back_no_other(back_end, start, 
     writer.written["a.log"].remove(back_end.refused_line)
     assert_exactly_once(back_end, writer)
     assert back_end.refusal in sidecar.stderr
-    aside = Path(re.search(r"set aside in (\S+)", sidecar.stderr)[1])
+    pattern = Path(re.search(r"set aside in (\S+)", sidecar.stderr)[1])
+    (aside,) = pattern.parent.glob(pattern.name)
     assert len("".join(f"{number}\n" for number in range(20))) in [
-        row["offset"] for row in read_ndjson(aside)
+        row["offset"] for row in read_refused(aside)
     ]

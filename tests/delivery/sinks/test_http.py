@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from logsidecar.delivery.sink import Outage, Receipt, Rejected, TooLarge
+from logsidecar.delivery.sink import Outage, Receipt, Rejected, TimedOut, TooLarge
 from tests.delivery.sinks.support.direct import records
 from tests.delivery.sinks.support.servers import call
 from tests.support.ports import free_ports
@@ -51,8 +51,9 @@ def test_plain_text_without_compression(receiver, drive):
 
 @pytest.mark.parametrize(
     ("answer", "raised"),
-    [(400, Rejected), (422, Rejected), (413, TooLarge), (RESET, Outage), (HANG, Outage)]
-    + [(status, Outage) for status in (401, 403, 404, 408, 429, 500, 503)],
+    [(400, Rejected), (422, Rejected), (413, TooLarge), (RESET, Outage), (HANG, TimedOut)]
+    + [(status, TimedOut) for status in (408, 504)]
+    + [(status, Outage) for status in (401, 403, 404, 429, 500, 503)],
 )
 def test_only_a_status_about_the_records_blames_them(receiver, drive, answer, raised):
     receiver.respond = lambda request: answer

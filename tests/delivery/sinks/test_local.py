@@ -104,3 +104,29 @@ def test_stdout_is_coloured_on_a_terminal(logs, variables, coloured):
     os.close(terminal)
     assert b"one" in shown
     assert (b"\x1b[" in shown) == coloured
+
+
+@pytest.mark.parametrize("format_name", ["json", "text"])
+@pytest.mark.parametrize("share", [0, 0.1, 0.25, 0.6, 1])
+@pytest.mark.parametrize("before", [b"", b"torn"])
+def test_a_batch_of_several_parts_is_written_once(drive, output, format_name, share, before):
+    whole = drive(output.as_uri(), format=format_name)
+    whole.batch()
+    output.write_bytes(before)
+    batch = whole.batch(records(["x" * 1023] * 32), records(["x" * 1023] * 32, stream="longer"))
+    whole.send(batch)
+    expected = output.read_bytes()
+    os.truncate(output, len(before) + int(share * (len(expected) - len(before))))
+    drive(output.as_uri(), format=format_name, batch_bytes="16KiB").send(batch)
+    assert output.read_bytes() == expected
+
+
+@pytest.mark.parametrize("theirs", ["", '{"message":"theirs"}\n'])
+def test_several_parts_with_other_labels_are_not_written_twice(drive, output, theirs):
+    driver = drive(output.as_uri(), batch_bytes="16KiB")
+    texts = [f"{number:1000}" for number in range(100)]
+    batch = driver.batch(records(texts))
+    output.write_bytes(ndjson([records(texts[:90], label="old")]) + theirs.encode())
+    driver.send(batch)
+    assert [each for each in messages(output) if each != "theirs"] == texts
+    assert theirs in output.read_text()

@@ -19,7 +19,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from logsidecar import __version__
-from logsidecar.delivery.sink import Batch, Outage, Rejected, Request, Sink, TooLarge
+from logsidecar.delivery.sink import Batch, Outage, Rejected, Request, Sink, TimedOut, TooLarge
 from logsidecar.delivery.sinks.common.credentials import Credentials, Login
 from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S, REMOTE_LIMITS, split_url
 from logsidecar.settings import SettingsError, SinkSettings, mask_url
@@ -133,7 +133,7 @@ class HttpSink(Sink):
             async with sending as response:
                 return Response(response.status, response.headers, await _read_body(response))
         except TimeoutError:
-            raise Outage(f"no answer from {self._url.netloc} in {self._timeout_s:g}s") from None
+            raise TimedOut(f"no answer from {self._url.netloc} in {self._timeout_s:g}s") from None
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise Outage(self._explain(error)) from None
 
@@ -146,7 +146,8 @@ class HttpSink(Sink):
             raise TooLarge(reason)
         if answer.status in (400, 422):
             raise Rejected(reason)
-        raise Outage(reason, _retry_after_s(answer.headers.get("Retry-After", "")))
+        kind = TimedOut if answer.status in (408, 504) else Outage
+        raise kind(reason, _retry_after_s(answer.headers.get("Retry-After", "")))
 
     def describe(self, answer: Response) -> str:
         said = self.scrub(answer.body)

@@ -15,7 +15,7 @@ from aiokafka.errors import KafkaError, MessageSizeTooLargeError, RecordListTooL
 from aiokafka.record import default_records
 from isal import isal_zlib
 
-from logsidecar.delivery.sink import Outage, TooLarge
+from logsidecar.delivery.sink import Outage, TimedOut, TooLarge
 from logsidecar.delivery.sinks.common.credentials import Credentials
 from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S
 from logsidecar.settings import SettingsError, SinkSettings
@@ -92,7 +92,7 @@ class Connection:
         except (MessageSizeTooLargeError, RecordListTooLargeError) as error:
             raise TooLarge(error.message) from None
         except TimeoutError:
-            raise self._outage(f"no answer in {self.timeout_s:g}s") from None
+            raise self._outage(f"no answer in {self.timeout_s:g}s", TimedOut) from None
         except (KafkaError, OSError, ValueError) as error:
             raise self._outage(str(error) or type(error).__name__) from None
 
@@ -145,9 +145,9 @@ class Connection:
             raise Outage(self._sink.describe_invalid("SASL", f"{self._sink.variable(needed)} too"))
         return [context, mechanism.upper(), login]
 
-    def _outage(self, problem: str) -> Outage:
+    def _outage(self, problem: str, kind: type[Outage] = Outage) -> Outage:
         cause = self._complaints[0] if self._complaints else ""
         if cause and "Unable to bootstrap" in problem:
             problem, cause = cause, ""
         said = self._credentials.scrub(f"{problem} ({cause})" if cause else problem)
-        return Outage(f"Kafka at {self._brokers}: {said}")
+        return kind(f"Kafka at {self._brokers}: {said}")
