@@ -15,7 +15,7 @@ from logsidecar.streams import Archive, Segment, StateDirectory
 from logsidecar.streams.archive import file_in_name
 from logsidecar.streams.files import allocated
 from logsidecar.streams.format import DAMAGED, REFUSED
-from logsidecar.streams.segments import SUFFIXES
+from logsidecar.streams.refused import RefusedFiles
 from logsidecar.units import NS_PER_S, format_size
 
 _DROPPED = "the disk budget was used up, and WHEN_FULL is drop-oldest"
@@ -93,10 +93,10 @@ class Retention:
     def delete_refused(self, need: Need, *, spared_bytes: int = 0) -> None:
         """Never the file that a sink is adding to, which could be in the middle of a record."""
         sinks, found = self._catalog.sinks, self._oldest_first(REFUSED)
-        in_use = {f"{sink}.ndjson{suffix}" for sink in sinks for suffix in SUFFIXES.values()}
+        in_use = {path for sink in sinks for path in RefusedFiles(self._state.path, sink).in_use()}
         left = sum(size for _, size in found)
         for path, size in found:
-            if need and left > spared_bytes and path.name not in in_use:
+            if need and left > spared_bytes and path not in in_use:
                 need, left = need.less(size), left - size
                 path.unlink(missing_ok=True)
                 self._catalog.totals.deleted_refused_files += 1

@@ -1,6 +1,6 @@
 """The files that hold one sink's set-aside records: their names, writing and reading.
 
-Whoever needs room may delete any of them at any time. Nothing here does.
+The disk budget deletes the oldest. Nothing here does.
 """
 
 import contextlib
@@ -28,6 +28,7 @@ class RefusedFiles:
     def __init__(self, state_dir: Path, sink: str) -> None:
         self._directory = state_dir / REFUSED
         self._stem = f"{sink}.ndjson"
+        self._partial = self._directory / f".{self._stem}.tmp"
         self.pattern = f"{self._directory / self._stem}*"  # for people and their shells
 
     def paths(self) -> list[Path]:
@@ -38,6 +39,10 @@ class RefusedFiles:
         ]
         return [path for *_, path in sorted(ranked)]
 
+    def in_use(self) -> list[Path]:
+        """What `add` may be writing."""
+        return [self._partial, *map(self._path, SUFFIXES.values())]
+
     def add(self, lines: Iterable[bytes], compression: str) -> None:
         """Durable when it returns. It replaces the file, so that a crash leaves no torn frame."""
         self._directory.mkdir(exist_ok=True)
@@ -46,7 +51,7 @@ class RefusedFiles:
             with contextlib.suppress(FileNotFoundError):
                 if path.stat().st_size >= _ROLL_BYTES or path != newest:
                     self._roll(path)
-        partial = self._directory / f".{self._stem}.tmp"
+        partial = self._partial
         try:
             with partial.open("wb") as file:
                 with contextlib.suppress(FileNotFoundError), newest.open("rb") as earlier:
