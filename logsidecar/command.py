@@ -4,6 +4,7 @@ import asyncio
 import os
 import re
 import signal
+import subprocess
 import sys
 from collections.abc import Sequence
 from contextlib import suppress
@@ -33,8 +34,7 @@ class Command:
     def __init__(self, argv: Sequence[str], directory: Path) -> None:
         self._argv = list(argv)
         self._directory = directory
-        self._pid: int | None = None
-        self._status: int | None = None
+        self._child: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
         """A command that cannot start says why on stderr, and `wait` gives 127, 126 or 1."""
@@ -47,17 +47,15 @@ class Command:
         # because a fork of this one could inherit a lock that another thread holds.
         launcher = [sys.executable, "-P", "-S", direct.__file__, str(self._directory)]
         argv = [*launcher, name[: direct.MAX_NAME_BYTES] or "command", *self._argv]
-        defaults = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
-        self._pid = os.posix_spawn(
-            sys.executable, argv, os.environ, setsid=True, setsigmask=(), setsigdef=defaults
-        )
+        # Not posix_spawn, which cannot start a session on conda's Python.
+        self._child = subprocess.Popen(argv, start_new_session=True, close_fds=False)
 
     def send_signal(self, number: int) -> None:
         """Does nothing before the start, or after the end, when the pid may be another's."""
-        if self._pid is not None and self._status is None:
+        if self._child and self._child.returncode is None:
             send = os.killpg if number in _KEYBOARD_SIGNALS else os.kill
             with suppress(ProcessLookupError, PermissionError):
-                send(self._pid, number)
+                send(self._child.pid, number)
 
     async def wait(self) -> int:
         """The exit status, or 128 plus the signal that killed it. Orphans are not waited for."""
@@ -73,14 +71,14 @@ class Command:
             loop.remove_signal_handler(signal.SIGCHLD)
 
     def _reap(self) -> int | None:
-        assert self._pid is not None, "start() comes first"
+        child = self._child
+        assert child, "start() comes first"
         # A container's first process inherits every orphan, and each would stay a zombie.
-        wanted = -1 if os.getpid() == 1 else self._pid
-        while self._status is None:
+        wanted = -1 if os.getpid() == 1 else child.pid
+        while child.returncode is None:
             pid, wait_status = os.waitpid(wanted, os.WNOHANG)
             if pid == 0:
-                break
-            if pid == self._pid:
-                code = os.waitstatus_to_exitcode(wait_status)
-                self._status = code if code >= 0 else 128 - code
-        return self._status
+                return None
+            if pid == child.pid:
+                child.returncode = os.waitstatus_to_exitcode(wait_status)
+        return child.returncode if child.returncode >= 0 else 128 - child.returncode

@@ -173,12 +173,16 @@ def _unbuffer_c_stdout() -> None:
 
 def _execute(argv: list[str]) -> tuple[int, str]:
     """Returns only on failure: the status that a shell would give, and the reason."""
-    try:
+    with suppress(OSError, ValueError):
         os.execvp(argv[0], argv)
-    except (FileNotFoundError, NotADirectoryError, ValueError):
-        import shutil
+    import shutil
 
-        if shutil.which(argv[0]):
+    # That error may be about any directory in PATH, so the file itself is asked again.
+    found = shutil.which(argv[0]) or shutil.which(argv[0], os.F_OK)
+    try:
+        os.execv(argv[0] if "/" in argv[0] else found or "", argv)
+    except (FileNotFoundError, NotADirectoryError, ValueError):
+        if found:
             return 127, "the interpreter on its #! line is missing, or that line ends in CRLF"
         return 127, "command not found"
     except OSError as error:
@@ -186,5 +190,15 @@ def _execute(argv: list[str]) -> tuple[int, str]:
         return 126, f"{error.strerror}{hint}"
 
 
+def _reset_signals() -> None:
+    """What the sidecar ignores or blocks is no choice of its command's."""
+    import signal
+
+    for number in signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, ())
+
+
 if __name__ == "__main__":
+    _reset_signals()
     sys.exit(become(sys.argv[1], sys.argv[2], sys.argv[3:]))

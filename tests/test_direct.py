@@ -106,6 +106,23 @@ def test_exec_says_why_a_command_cannot_start(logs, tmp_path, content, mode, sta
     assert only(logs, "*.err").read_text() == result.stderr
 
 
+@pytest.mark.parametrize(("mode", "status"), [(None, 127), (0o644, 126)])
+def test_a_directory_in_path_that_cannot_be_searched_changes_no_status(
+    logs, tmp_path, mode, status
+):
+    (tmp_path / "closed").mkdir(mode=0)
+    (tmp_path / "loop").symlink_to("loop")
+    if mode:
+        (tmp_path / "script").touch(mode)
+    path = f"{tmp_path}/closed:{tmp_path}/loop:{tmp_path}"
+    # Without these capabilities, root is kept out of a directory as anyone is.
+    prefix = ["setpriv", "--bounding-set=-all"] if os.geteuid() == 0 else []
+    command = [*prefix, "env", f"PATH={path}", *LOGSIDECAR, "exec", logs, "w", "--", "script"]
+    result = subprocess.run(command, env=environment(), capture_output=True, text=True)
+    assert result.returncode == status
+    assert ("command not found" in result.stderr) == (status == 127)
+
+
 @pytest.mark.parametrize("name", ["", "../up", "two\nlines", "x" * 151, "\udcff"])
 def test_exec_refuses_a_bad_name(logs, name):
     result = cli("exec", logs / "new", name, "--", "true")

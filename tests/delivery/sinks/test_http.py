@@ -154,6 +154,7 @@ def test_credentials_and_headers(serve, drive, sink_url):
     [
         ("token_file", "{}", "Bearer {}".format),
         ("password_file", "{}", lambda secret: basic(f"ray:{secret}")),
+        ("password_file", " {} # ", lambda secret: basic(f"ray: {secret} # ")),
         ("headers_file", "Authorization: Key {}", "Key {}".format),
     ],
 )

@@ -122,6 +122,8 @@ class Credentials:
             context = ssl.create_default_context(cafile=self._options.ca_file)
         except OSError:
             raise self._unusable("CA_FILE", "certificates in PEM format") from None
+        # From Python 3.13 this flag refuses a CA made by plain `openssl req`, which curl takes.
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if self._options.tls_verify is False:
             context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
         if certificate := self._options.cert_file:
@@ -141,12 +143,12 @@ class Credentials:
     async def _text(self, option: str, path: Path) -> str:
         data = await self._read(option, path)
         try:
-            text = values.clean(data.decode(utf16_encoding(data) or "utf-8"))
+            text = data.decode(utf16_encoding(data) or "utf-8")
         except UnicodeError:
             raise self._unusable(option, "a text file") from None
-        if len(data) > _MAX_SECRET_BYTES or not text:
+        if len(data) > _MAX_SECRET_BYTES or not values.clean(text):
             raise self._unusable(option, "a file that is neither empty nor over 64 KiB")
-        return text
+        return values.unquoted(text) if option == "PASSWORD_FILE" else values.clean(text)
 
     async def _read(self, option: str, path: Path) -> bytes:
         try:

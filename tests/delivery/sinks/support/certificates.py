@@ -1,4 +1,4 @@
-"""A private certificate authority."""
+"""A private certificate authority, with no key usage, as `openssl req -x509` makes one."""
 
 import ipaddress
 import ssl
@@ -13,9 +13,8 @@ class Authority:
     def __init__(self, directory):
         self._directory = directory
         self._key = ec.generate_private_key(ec.SECP256R1())
-        usage = x509.KeyUsage(True, False, False, False, False, True, True, False, False)
         constraints = x509.BasicConstraints(ca=True, path_length=None)
-        self.ca_file = self._sign("authority", self._key, constraints, usage)
+        self.ca_file = self._sign("authority", self._key, constraints)
 
     def issue(self, name, address="127.0.0.1"):
         """The files of a certificate and of its key."""
@@ -33,6 +32,7 @@ class Authority:
 
     def server(self, address="127.0.0.1", needs_client_certificate=False):
         context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH, cafile=self.ca_file)
+        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         context.load_cert_chain(*self.issue("server", address))
         if needs_client_certificate:
             context.verify_mode = ssl.CERT_REQUIRED
