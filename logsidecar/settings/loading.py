@@ -21,7 +21,7 @@ def load_settings(
     environ: Mapping[str, str], flags: Mapping[str, str] | None = None, *, default_dir: str = ""
 ) -> Settings:
     """`flags` are keyed like variables, without the prefix, and win over them."""
-    flagged = {name: text for name, raw in (flags or {}).items() if (text := values.clean(raw))}
+    flagged = {name: text for name, text in (flags or {}).items() if text}
     texts = _variables(environ) | flagged
     reader = _Reader(texts, set(flagged))
     parsed = {name.lower(): reader.value(name, setting) for name, setting in model.SETTINGS.items()}
@@ -50,7 +50,7 @@ def _variables(environ: Mapping[str, str]) -> dict[str, str]:
         name = name.removeprefix(PREFIX)
         injected = name.endswith("PORT") and _SERVICE_ADDRESS.match(text)
         if not injected and not _SERVICE_LINK.fullmatch(name):
-            found[name] = text
+            found[name] = raw
     return found
 
 
@@ -69,6 +69,9 @@ class _Reader:
         self._known[name] = setting
         if name not in self._texts:
             return setting.default_value()
+        if name not in self._flagged:
+            raw = self._texts[name]
+            self._texts[name] = values.from_variable(raw, setting.parse, secret=setting.secret)
         try:
             return setting.parse(self._texts[name])
         except ValueError as accepted:
@@ -97,7 +100,9 @@ class _Reader:
     def _sink(self, base: str, lenient: bool) -> SinkSettings:
         self._known[base] = None
         name = base.removeprefix("SINK").removeprefix("_")
-        url = values.without_comment(self._texts.get(base, "stdout"))
+        if base in self._texts and base not in self._flagged:
+            self._texts[base] = values.from_variable(self._texts[base], str, secret=False)
+        url = self._texts.get(base, "stdout")
         if name in SINK_OPTIONS and "://" not in url and url.lower() != "stdout":
             self._known[base] = SINK_OPTIONS[name]
             raise self.error(base, f"a sink's URL; did you mean {PREFIX}SINK__{name}?")

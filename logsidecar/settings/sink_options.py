@@ -84,7 +84,9 @@ class SinkOptions:
     token: str | None = option(_header_value, "Bearer token.", secret=True)
     token_file: Path | None = option(values.path, "File with a bearer token.")
     username: str | None = option(str, "User for basic authentication or SASL.")
-    password: str | None = option(str, "Password for basic authentication or SASL.", secret=True)
+    password: str | None = option(
+        values.password, "Password for basic authentication or SASL.", secret=True
+    )
     password_file: Path | None = option(values.path, "File with that password.")
     ca_file: Path | None = option(values.path, "Certificates of a private CA.")
     cert_file: Path | None = option(

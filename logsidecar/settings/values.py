@@ -23,13 +23,18 @@ LEVELS = ("debug", "info", "warning", "error", "fatal")
 RESERVED_LABELS = ("time", "message", "file", "stream", "offset", "level", "fields")
 
 
-def clean(text: str) -> str:
-    """Removes the spaces, line ends and quotes that an env file leaves around a value."""
-    text = text.strip().strip("\ufeff\u200b").strip()
-    closing = _QUOTES.get(text[:1])
-    if closing and len(text) > 1 and text.endswith(closing) and closing not in text[1:-1]:
-        return text[1:-1].strip()
+def unquoted(text: str) -> str:
+    """Removes the line ends and quotes that an env file leaves around a value, but no spaces."""
+    text = text.strip("\r\n\ufeff\u200b")
+    bare = text.strip().strip("\ufeff\u200b").strip()
+    closing = _QUOTES.get(bare[:1])
+    if closing and len(bare) > 1 and bare.endswith(closing) and closing not in bare[1:-1]:
+        return bare[1:-1]
     return text
+
+
+def clean(text: str) -> str:
+    return unquoted(text).strip().strip("\ufeff\u200b").strip()
 
 
 def without_comment(text: str) -> str:
@@ -93,13 +98,11 @@ def level(text: str) -> str:
 
 
 def path(text: str) -> Path:
-    if _COMMENT.search(text) and not os.path.lexists(text):
-        text = without_comment(text)
     return Path(os.path.abspath(os.path.expanduser(text)))
 
 
 def items(text: str) -> list[str]:
-    return [item for item in map(clean, re.split(r"[,\n]", _COMMENT.sub("", text))) if item]
+    return [item for item in map(clean, re.split(r"[,\n]", text)) if item]
 
 
 def globs(text: str) -> Globs:
@@ -122,6 +125,10 @@ def labels(text: str) -> dict[str, str]:
         raise ValueError(f"label names other than {', '.join(RESERVED_LABELS)}")
     # The Downward API gives an empty value for a pod label that is absent.
     return {key: value for key, value in parsed.items() if value}
+
+
+def password(text: str) -> str:
+    return text
 
 
 def regex(text: str) -> re.Pattern[str]:
@@ -175,3 +182,12 @@ def address(text: str) -> tuple[str, int] | None:
     if not colon or not port.isdecimal() or int(port) > 65535 or "/" in host:
         raise ValueError("host:port such as 127.0.0.1:9464, :9464 for every address, or off")
     return host.strip("[]"), int(port)
+
+
+def from_variable(text: str, parse: Callable[[str], object], *, secret: bool) -> str:
+    """The value without what an env file leaves around it. A flag needs none of this."""
+    if parse in (regex, mode_or_regex, parse_mode, password):
+        return unquoted(text)
+    if secret or (parse is path and os.path.lexists(clean(text))):
+        return clean(text)
+    return without_comment(clean(text))

@@ -68,6 +68,33 @@ def test_a_trailing_comment_is_no_part_of_a_value():
     assert (str(settings.include), settings.sinks[0].url) == ("*.txt", "http://host/path")
 
 
+@pytest.mark.parametrize("around", ["{}", "{}\r", "{}\n", "'{}'", ' "{}" \r'])
+@pytest.mark.parametrize("text", ["^ ", " a # b "])
+def test_patterns_and_passwords_keep_their_spaces(around, text):
+    names = "MULTILINE", "SINK__MATCH", "SINK__DROP", "SINK__REDACT_PATTERN", "SINK__PASSWORD"
+    settings = load(**dict.fromkeys(names, around.format(text)))
+    options = settings.sinks[0].options
+    patterns = settings.multiline, options.match, options.drop, options.redact_pattern
+    assert {options.password, *(each.pattern for each in patterns)} == {text}
+
+
+def test_a_pattern_that_ends_in_a_space_drops_only_what_it_matches(logs):
+    (logs / "a.log").write_text("kept\n indented\n")
+    result = cli("run", logs, "--once", multiline="off", sink__drop="^ ", sink__format="json")
+    assert [json.loads(line)["message"] for line in result.stdout.splitlines()] == ["kept"]
+
+
+def test_a_flag_is_taken_as_typed():
+    flags = {"SINK__DROP": '"a" ', "SINK__MATCH": " ", "SINK__PASSWORD": "'a'\n"}
+    flags |= {"DIR": "/run #1 ", "SINK": "file:///out #1", "LABELS": "run=a #1", "INCLUDE": "a #1"}
+    settings = load_settings({}, flags)
+    (sink,) = settings.sinks
+    assert (sink.options.drop.pattern, sink.options.match.pattern) == ('"a" ', " ")
+    assert (sink.options.password, sink.url) == ("'a'\n", "file:///out #1")
+    assert (str(settings.dir), str(settings.include)) == ("/run #1 ", "a #1")
+    assert settings.labels == {"run": "a #1"}
+
+
 def test_an_env_file_with_cr_line_ends_is_refused():
     with pytest.raises(SettingsError, match="line ends"):
         load(DIR="/var/log\rLOGSIDECAR_SINK=stdout")
