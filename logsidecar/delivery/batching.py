@@ -225,7 +225,7 @@ class Batcher:
     def _advance(self, draft: Draft, stream: Stream) -> float | None:
         """Takes one step. Returns how soon the stream needs another; None if it is caught up."""
         cursor = self._cursor(draft, stream)
-        if cursor.racy_cuts < stream.racy_cuts:
+        if self._owes_racy_notice(cursor, stream):
             move = Move(stream.id, "racy", cursor.offset, cursor.offset, stream.racy_cuts)
             self._tell(draft, stream, move)
             return 0
@@ -233,7 +233,13 @@ class Batcher:
             self._live.refresh(stream)  # so that silence means silence
         if cursor.offset >= self.end_of(stream) and not cursor.waiting:
             return _UNAVAILABLE_S if self._is_hidden(stream) else None
-        return self._read(draft, stream, cursor)
+        again_after_s = self._read(draft, stream, cursor)
+        return 0 if self._owes_racy_notice(self._cursor(draft, stream), stream) else again_after_s
+
+    def _owes_racy_notice(self, cursor: Cursor, stream: Stream) -> bool:
+        """It takes the offset before the cursor, so that no line passes for a repeat of it."""
+        has_room = cursor.offset > 0 or not self.end_of(stream)
+        return cursor.racy_cuts < stream.racy_cuts and has_room
 
     def _read(self, draft: Draft, stream: Stream, cursor: Cursor) -> float | None:
         reader, start, stop = self._readers.of(stream), cursor.offset, self.end_of(stream)
@@ -281,18 +287,18 @@ class Batcher:
         name += f" and {stream.merged} other files" if stream.merged else ""
         if move.kind == "missing":
             message = f"logsidecar: {size} bytes of {name} were dropped: {move.detail}"
-            fields = {"dropped_bytes": size}
+            offset, fields = move.start, {"dropped_bytes": size}
             draft.counts.dropped_bytes += size
             draft.cursors[stream] = Cursor(move.end, None, cursor.racy_cuts)
         else:
             count = move.detail - cursor.racy_cuts
             cuts = f"{name} was cut by truncate ({count} more, {move.detail} in all)"
             message = f"logsidecar: {cuts}; lines written in that instant may be lost"
-            fields = {"racy_cuts": count}
+            offset, fields = max(move.start - 1, 0), {"racy_cuts": count}
             draft.cursors[stream] = cursor._replace(racy_cuts=move.detail)
         draft.moves.append(move)
         about, time_ns = self._readers.of(stream).stream, draft.created_ns
-        draft.add_records(self._pipeline.notice(about, move.start, time_ns, message, **fields))
+        draft.add_records(self._pipeline.notice(about, offset, time_ns, message, **fields))
 
     async def replay(self, in_flight: InFlight) -> Draft:
         """The batch that was in flight, as far as its bytes are still there and fit in memory."""

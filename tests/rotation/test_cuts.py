@@ -135,6 +135,20 @@ def test_without_fallocate_it_truncates_with_one_warning(sidecars, logs, tmp_pat
     assert sum(r["fields"]["racy_cuts"] for r in read_ndjson(sink) if r.get("notice")) == 2
 
 
+def test_the_notice_of_a_racy_cut_never_has_the_id_of_a_line(sidecars, logs, receiver):
+    settings = {"rotate_bytes": "64KiB", "rotate_method": "truncate", "sink": receiver.url}
+    receiver.respond = lambda request: 503
+    sidecar = sidecars.start(logs, **settings).ready()
+    append(logs / "app.log", text("a", 0, 10_000))
+    wait_for(lambda: (logs / "app.log").stat().st_size == 0)
+    receiver.respond = lambda request: 200
+    wait_for(lambda: any(record.get("notice") for record in receiver.records))
+    append(logs / "app.log", text("a", 10_000, 10_010))
+    assert sidecar.stop() == 0
+    ids = [(record["stream"], record["offset"]) for record in receiver.records]
+    assert len(set(ids)) == len(ids) > 10_010
+
+
 def test_a_collapse_that_cannot_be_had_becomes_a_punch(sidecars, tmp_path):
     with mounted("tmpfs", tmp_path, 64) as volume:
         sidecar = sidecars.start(
