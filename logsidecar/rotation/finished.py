@@ -19,6 +19,8 @@ from logsidecar.streams.tailing.selection import ASIDE_SUFFIX
 _AFTER_RENAME_S = 0.1
 # Where no lease can tell, a deleted file that has been idle this long is taken for finished.
 _DELETED_IDLE_S = 300
+# Freeing a file's blocks can wait milliseconds for the disk, so several threads share that.
+_UNLINKED_AT_ONCE, _THREADS = 48, 8
 
 
 @dataclass
@@ -80,9 +82,8 @@ class FinishedFiles:
         """Only files that the same sinks lack share a segment, which stays until all have it."""
         alike: defaultdict[tuple[bool, ...], list[Stream]] = defaultdict(list)
         for stream in streams:
-            alike[tuple(stream.lag_bytes(sink) > 0 for sink in self._state.catalog.sinks)] += [
-                stream
-            ]
+            lacking = tuple(stream.lag_bytes(sink) > 0 for sink in self._state.catalog.sinks)
+            alike[lacking].append(stream)
         for group in alike.values():
             await self._copier.archive_to_the_end(group)
 
@@ -123,7 +124,9 @@ class FinishedFiles:
             self._live.refresh(stream)
         whole = [each for each in streams if not each.closed and each.archived == each.end]
         with self._copier.frozen(whole):
-            removed = [stream for stream in whole if self._unlink_one(stream)]
+            removed: list[Stream] = []
+            for at in range(0, len(whole), _UNLINKED_AT_ONCE):
+                removed += await self._unlink_some(whole[at : at + _UNLINKED_AT_ONCE])
             # Unsynced, a power cut could bring back a file that the state has forgotten.
             for directory in {os.path.dirname(stream.path) for stream in removed}:
                 with contextlib.suppress(OSError):
@@ -133,20 +136,24 @@ class FinishedFiles:
         self._state.catalog.totals.removed_files += len(removed)
         self._state.save()
 
-    def _unlink_one(self, stream: Stream) -> bool:
-        try:
-            with files.closing(self._live.open(stream, os.O_RDWR)) as fd:
-                if os.fstat(fd).st_size != stream.size:
-                    return False
+    async def _unlink_some(self, streams: Sequence[Stream]) -> list[Stream]:
+        unlinked = {each: fd for each in streams if (fd := self._unlink_one(each)) is not None}
+        fds = list(unlinked.values())
+        shares = (fds[at::_THREADS] for at in range(min(_THREADS, len(fds))))
+        await asyncio.gather(*(on_disk_thread(_empty_and_close, share) for share in shares))
+        return list(unlinked)
+
+    def _unlink_one(self, stream: Stream) -> int | None:
+        """Returns a descriptor of the file, if it is gone."""
+        with contextlib.suppress(OSError), contextlib.ExitStack() as held:
+            held.callback(os.close, fd := self._live.open(stream, os.O_RDWR))
+            if os.fstat(fd).st_size == stream.size:
                 with self._directory_of(stream) as (directory, name):
                     os.unlink(name, dir_fd=directory)
-                # Ray's log monitor keeps a deleted file open, and with it the blocks.
-                with contextlib.suppress(OSError):
-                    os.ftruncate(fd, 0)
-        except OSError:
-            return False
-        forget_direct_file(str(self._live.root / stream.path.removesuffix(ASIDE_SUFFIX)))
-        return True
+                forget_direct_file(f"{self._live.root}/{stream.path.removesuffix(ASIDE_SUFFIX)}")
+                held.pop_all()
+                return fd
+        return None
 
     @contextlib.contextmanager
     def _directory_of(self, stream: Stream) -> Iterator[tuple[int, str]]:
@@ -172,3 +179,10 @@ class FinishedFiles:
             return True
         has_writer = self._has_writer(stream)
         return policy.idle_s(stream) > _DELETED_IDLE_S if has_writer is None else not has_writer
+
+
+def _empty_and_close(fds: Sequence[int]) -> None:
+    """Ray's log monitor keeps a deleted file open, and with it the blocks."""
+    for fd in fds:
+        with contextlib.suppress(OSError), files.closing(fd):
+            os.ftruncate(fd, 0)

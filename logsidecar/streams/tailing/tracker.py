@@ -90,13 +90,16 @@ class Tracker:
         least = _POLL_S / 2 if self._scan_wanted else _SWEEP_POLLING_S
         if self._watcher.active_since and not self._scan_wanted:
             least = _SWEEP_WATCHING_S
-        return self._scanned_at + max(least, self._scan_took_s / _SCAN_SHARE)
+        # Capped, so that one large first listing does not hide new files for long.
+        discovery = self._discovery
+        is_crowded = discovery.is_holding_back and self._catalog.live_count > discovery.max_live / 2
+        took_s = min(self._scan_took_s, 0.5 if is_crowded else 0.1)
+        return self._scanned_at + max(least, took_s / _SCAN_SHARE)
 
     def _scan(self) -> None:
         started, self._scan_wanted = time.thread_time(), False
         self._discovery.scan()
-        # Capped, so that one large first listing does not hide new files for long.
-        self._scan_took_s = min(time.thread_time() - started, 0.1)
+        self._scan_took_s = time.thread_time() - started
         self._scanned_at = time.monotonic()
 
     def _next_sweep(self) -> float:
