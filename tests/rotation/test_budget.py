@@ -179,6 +179,22 @@ def test_drop_oldest_takes_from_the_storm_and_tells_each_sink(sidecars, logs, re
         assert dropped > 0
 
 
+def test_a_sink_that_is_down_holds_back_only_the_files_it_wants(sidecars, logs, receiver, sink):
+    receiver.stop()
+    settings = {"sink": sink.as_uri(), "sink_hook": receiver.url, "sink_hook__include": "*.err"}
+    sidecar = sidecars.start(logs, disk_bytes="2MiB", finished_after=0, **settings).ready()
+    for number in range(200):
+        append(logs / worker(number), text(f"w{number}", 0, 1000))
+        append((logs / worker(number)).with_suffix(".err"), text("error", number, number + 1))
+    append(logs / "app.log", text("a", 0, 100_000))
+    wait_for(lambda: allocated(logs) <= 2 * MIB)
+    assert segments(logs, "finished.")
+    receiver.start()
+    assert sidecar.stop() == 0
+    assert_same(sorted(receiver.messages), lines("error", 0, 200))
+    assert sink.read_bytes().count(b"\n") == 300_200
+
+
 def fill(directory):
     subprocess.run(
         ["dd", "if=/dev/urandom", f"of={directory}/filler", "bs=4k"], capture_output=True
