@@ -12,8 +12,8 @@ from logsidecar.units import MIB
 # batch can have, stay within this many times BATCH_BYTES.
 _REPEATED_PER_BYTE = 6
 _MOST_ESCAPED = 3  # a character of two bytes may be spelled in six
-# What Python needs for a run, for a record, and for parsed fields by their size as JSON.
-_RUN_BYTES, _RECORD_BYTES, _PARSED_PER_BYTE = 1000, 200, 8
+# What Python needs for a run, a record, a parsed list, and parsed fields by their size as JSON.
+_RUN_BYTES, _RECORD_BYTES, _CONTAINER_BYTES, _PARSED_PER_BYTE = 1000, 200, 64, 8
 
 
 def count_fitting(runs: Sequence[Records], batch_bytes: int) -> int:
@@ -39,9 +39,13 @@ def memory_bytes(runs: Sequence[Records]) -> int:
         _RUN_BYTES
         + _RECORD_BYTES * len(run)
         + sum(map(sys.getsizeof, run.messages))
-        + _PARSED_PER_BYTE * len(dumps(list(run.extras.values())))
+        + _parsed_bytes(dumps(list(run.extras.values())))
         for run in runs
     )
+
+
+def _parsed_bytes(json: bytes) -> int:
+    return _PARSED_PER_BYTE * len(json) + _CONTAINER_BYTES * (json.count(b"[") + json.count(b"{"))
 
 
 def _count_within_repeated(runs: Sequence[Records], room: int) -> int:
