@@ -24,6 +24,7 @@ sidecar:
     - {name: LOGSIDECAR_DISK_BYTES, value: 2GiB}
     - {name: LOGSIDECAR_WHEN_FULL, value: drop-oldest}
     - {name: LOGSIDECAR_WHEN_SINK_INVALID, value: outage}
+    - {name: LOGSIDECAR_DRAIN_UNTIL_KILLED, value: "true"}
     - {name: LOGSIDECAR_TERMINATION_LOG, value: /dev/termination-log}
     - {name: LOGSIDECAR_LISTEN, value: ":9464"}
     - {name: TZ, value: UTC} # set on Ray too, whose time stamps carry no zone

@@ -78,6 +78,7 @@ spec:
               ["LOGSIDECAR_DISK_BYTES", "2GiB"],
               ["LOGSIDECAR_WHEN_FULL", "drop-oldest"],
               ["LOGSIDECAR_WHEN_SINK_INVALID", "outage"],
+              ["LOGSIDECAR_DRAIN_UNTIL_KILLED", "true"],
               ["LOGSIDECAR_TERMINATION_LOG", "/dev/termination-log"],
               ["LOGSIDECAR_LISTEN", ":9464"]
             ].map(e, {"name": dyn(e[0]), "value": dyn(e[1])})),

@@ -131,6 +131,12 @@ class Settings:
         "20s",
         "Longest time from SIGTERM to exit; with --once, longest time without progress.",
     )
+    drain_until_killed: bool = setting(
+        values.switch,
+        "false",
+        "After SIGTERM, drain with no time limit unless DRAIN_TIMEOUT is set. For use where "
+        "SIGKILL follows, as in a pod.",
+    )
     linger: float = setting(
         values.duration,
         "0",
@@ -139,7 +145,7 @@ class Settings:
     )
     done_file: Path | None = setting(values.path, "", "Drain and exit once this file exists.")
     termination_log: Path | None = setting(
-        values.path, "", "File that is told at exit what failed or was left undelivered."
+        values.path, "", "File that says what failed, or from SIGTERM on what is undelivered."
     )
     when_sink_invalid: str = setting(
         values.choice("exit", "outage"),

@@ -140,9 +140,15 @@ class Loops:
             self._store.keep_alive()
             self._admission.review(is_removing=self.rotator.finished.is_removing)
 
-    async def drain(self, deadline: Callable[[], float], show: ShowProgress) -> None:
-        """Delivers all that the files hold now, unless time runs out first."""
+    async def drain(
+        self, deadline: Callable[[], float], show: ShowProgress, on_found: Callable[[], None]
+    ) -> None:
+        """Delivers all that the files hold now, unless time runs out first.
+
+        It calls `on_found` as soon as it knows how much that is.
+        """
         self._tracker.look_at_everything()
+        on_found()
         await self._admit_the_rest(deadline, show)
         self._tracking.cancel()
         await self.rotator.end_of_step()  # a file is looked at only between the steps of its cut
@@ -193,23 +199,26 @@ class Loops:
                 return
             await asyncio.wait(tasks, timeout=min(_DRAIN_STEP_S, left_s))
 
-    def undelivered(self) -> list[str]:
+    def undelivered(self, *, is_final: bool = True) -> list[str]:
         """One sentence for each sink that lacks something, and for files that were not read."""
         lines = []
+        lacks = "still lacks" if is_final else "lacks"
+        otherwise = "; time ran out" if is_final else ""
         for forwarder in self._delivering:
             size, count, largest = forwarder.lag()
             if count:
                 totals = self._store.catalog.sinks[forwarder.name]
                 names = _first_and_count(largest, count) if largest else count_files(count)
-                why = f"its last error: {totals.last_error}" if totals.failing else "time ran out"
+                why = f"; its last error: {totals.last_error}" if totals.failing else otherwise
                 amount = f"{format_size(size)} ({size} bytes)"
-                lines.append(f"sink {forwarder.name} still lacks {amount} of {names}; {why}")
+                lines.append(f"sink {forwarder.name} {lacks} {amount} of {names}{why}")
         root = self._settings.dir
         unread = sorted(p for p in self._store.live.index.unreadable if not os.path.isdir(root / p))
         if unread:
             lines.append(f"{_first_and_count(unread[0], len(unread))} could not be read")
         if self._store.discovery.is_holding_back:
-            lines.append("time ran out before the files beyond MAX_FILES were read")
+            how = "time ran out before" if is_final else "not all of"
+            lines.append(f"{how} the files beyond MAX_FILES were read")
         return lines
 
     def report(self) -> Report:

@@ -16,13 +16,14 @@ from logsidecar.account import Report
 from logsidecar.command import FORWARDED_SIGNALS, Command
 from logsidecar.concurrency import wait_until_set
 from logsidecar.exits import BAD_SETTINGS, FAILURE, SUCCESS, UNDELIVERED
-from logsidecar.messages import QueuedHandler, one_line
+from logsidecar.messages import QueuedHandler
 from logsidecar.rotation.memory import fit_budget
 from logsidecar.settings import Settings, SettingsError
 from logsidecar.sidecar.loops import Loops
 from logsidecar.sidecar.progress_bar import progress_bar
 from logsidecar.sidecar.signals import Shutdown
 from logsidecar.sidecar.sinks import OpenedSink, open_sink
+from logsidecar.sidecar.termination_log import TerminationLog
 from logsidecar.streams import NewerFormat, StateLost, Store, files
 from logsidecar.streams.state.lock import AlreadyRunning
 from logsidecar.streams.tailing.selection import OwnOutput
@@ -35,7 +36,8 @@ _LAST_WORDS_S = 0.1
 # Also lets an `rm -r` finish before the state directory is made again.
 _AFTER_STATE_LOSS_S = 1
 _M_ARENA_MAX = -8
-_TERMINATION_LOG_BYTES = 4096  # kubelet keeps no more
+# The kubelet may send SIGKILL 2 s after SIGTERM.
+_TELL_EVERY_S = 1
 
 
 def run(settings: Settings, argv: Sequence[str]) -> NoReturn:
@@ -60,13 +62,16 @@ class _Process:
     def __init__(self, settings: Settings, argv: Sequence[str]) -> None:
         self._settings = settings
         self._messages = QueuedHandler().install()
-        self._shutdown = Shutdown(settings.linger, settings.drain_timeout, self._out_of_time)
+        self._termination_log = TerminationLog(settings.termination_log)
+        self._told: list[str] = []
+        self._shutdown = Shutdown(settings, self._out_of_time)
         self._command = Command(argv, settings.dir) if argv else None
         self._command_ended: asyncio.Task[int] | None = None
         self._sinks: list[OpenedSink] = []
         self._loops: Loops | None = None
 
     async def live(self) -> NoReturn:
+        telling = asyncio.create_task(self._keep_telling())
         try:
             for warning in self._settings.warnings:
                 log.warning("%s", warning)
@@ -82,8 +87,8 @@ class _Process:
         except Exception as error:
             log.exception("this is a bug in logsidecar; nothing that was written is lost")
             status, last_words = FAILURE, [repr(error)]
-        for line in last_words:
-            log.log(logging.WARNING if status == UNDELIVERED else logging.ERROR, "%s", line)
+        telling.cancel()
+        self._tell_the_outcome(status, last_words)
         if self._command and status == FAILURE:
             log.warning("the command runs regardless; its output is in %s", self._settings.dir)
             self._start_command()
@@ -91,7 +96,31 @@ class _Process:
             await self._command_ended
         if closing := [asyncio.create_task(each.sink.close()) for each in self._sinks]:
             await asyncio.wait(closing, timeout=_CLOSE_SINKS_S)
-        self._exit(status, last_words)
+        self._exit(status)
+
+    async def _keep_telling(self) -> None:
+        await self._shutdown.is_near.wait()
+        while True:
+            self._tell_what_is_undelivered()
+            await asyncio.sleep(_TELL_EVERY_S)
+
+    def _tell_what_is_undelivered(self) -> None:
+        """Before the end, as SIGKILL leaves no time for last words."""
+        lines = [f"{self._settings.dir} has not been read yet"]
+        if self._loops:
+            lines = self._loops.undelivered(is_final=False)
+        self._termination_log.replace([f"ended while draining: {line}" for line in lines])
+        if self._shutdown.got_sigterm and lines != self._told:
+            for line in lines or ["no sink lacks anything"]:
+                log.info("draining: %s", line)
+        self._told = lines
+
+    def _tell_the_outcome(self, status: int, last_words: list[str]) -> None:
+        self._termination_log.replace(last_words)
+        for line in last_words:
+            log.log(logging.WARNING if status == UNDELIVERED else logging.ERROR, "%s", line)
+        if status == SUCCESS and self._shutdown.got_sigterm:
+            log.info("drained: no sink lacks anything")
 
     async def _listen(self) -> None:
         if not (address := self._settings.listen):
@@ -163,7 +192,8 @@ class _Process:
                     if self._command or not self._settings.once:
                         await asyncio.shield(time_to_drain)
                     with progress_bar(self._settings, self._messages) as show:
-                        await loops.drain(lambda: self._shutdown.drain_until, show)
+                        tell = self._tell_what_is_undelivered
+                        await loops.drain(lambda: self._shutdown.drain_until, show, tell)
             except StateLost:
                 for line in loops.undelivered():
                     log.warning("%s, which may be gone with the state", line)
@@ -210,16 +240,13 @@ class _Process:
         """The loops are stuck, perhaps on a dead disk. To them this exit is one more crash."""
         if self._command_ended and not self._command_ended.done():
             return
-        last_words = ["out of time while stopping; what is undelivered stays on the volume"]
-        log.warning("%s", *last_words)
-        self._exit(UNDELIVERED, last_words)
+        stuck = "out of time while stopping; what is undelivered stays on the volume"
+        self._tell_the_outcome(UNDELIVERED, [stuck, *self._told])
+        self._exit(UNDELIVERED)
 
-    def _exit(self, status: int, last_words: list[str]) -> NoReturn:
-        if last_words and (path := self._settings.termination_log):
-            text = "".join(f"{one_line(line)}\n" for line in last_words)
-            with contextlib.suppress(OSError):
-                path.write_bytes(text.encode(errors="replace")[:_TERMINATION_LOG_BYTES])
-        left_s = self._shutdown.drain_until - time.monotonic()
-        self._messages.wait_until_written(min(max(left_s, _LAST_WORDS_S), 1))
+    def _exit(self, status: int) -> NoReturn:
+        for output in (self._termination_log, self._messages):
+            left_s = self._shutdown.drain_until - time.monotonic()
+            output.wait_until_written(min(max(left_s, _LAST_WORDS_S), 1))
         # A sink's thread may be blocked for good, and a normal exit would wait for it.
         os._exit(self._command_ended.result() if self._command_ended else status)

@@ -38,7 +38,8 @@ def test_each_pod_is_restricted_and_has_time_to_drain(api, name):
         admitted = api.admit(each, "restricted")
         settings = load_settings(sidecar_variables(sidecar_of(admitted)))
         assert settings.warnings == ()
-        assert admitted["spec"]["terminationGracePeriodSeconds"] >= 2 * settings.drain_timeout
+        assert admitted["spec"]["terminationGracePeriodSeconds"] == 60
+        assert settings.drain_until_killed
         uid = admitted["spec"]["securityContext"]["runAsUser"]
         assert sidecar_of(admitted)["securityContext"]["runAsUser"] == uid
         if name in RAY_EXAMPLES:
@@ -79,6 +80,10 @@ def test_nothing_about_the_sidecar_holds_up_the_pod():
     [monitor] = load(K8S / "monitoring/podmonitor.yaml")
     [endpoint] = monitor["spec"]["podMetricsEndpoints"]
     assert named(sidecar["ports"], endpoint["port"])["containerPort"] == settings.listen[1]
+
+
+def test_a_drain_timeout_in_the_config_map_is_not_overridden():
+    assert "LOGSIDECAR_DRAIN_TIMEOUT" not in sidecar_variables(component_sidecar())
 
 
 def test_the_example_sink_is_understood():

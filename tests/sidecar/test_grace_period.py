@@ -1,0 +1,104 @@
+"""From SIGTERM to the SIGKILL that a kubelet sends when the grace period is over."""
+
+import signal
+import subprocess
+import sys
+
+import pytest
+
+from tests.support.receiver import HANG
+from tests.support.sidecar import wait_for
+from tests.support.writers import append
+
+TERMINATE_ITSELF = "import signal; signal.raise_signal(signal.SIGTERM)"
+# So that no test has to outlast the real default.
+SHORT_DEFAULT = (
+    sys.executable,
+    "-c",
+    "from logsidecar.cli import main; from logsidecar.settings.model import SETTINGS\n"
+    "object.__setattr__(SETTINGS['DRAIN_TIMEOUT'], 'default', '0.5s'); main()",
+)
+
+
+@pytest.fixture
+def message(tmp_path):
+    path = tmp_path / "termination-log"
+    path.touch()
+    return path
+
+
+@pytest.fixture
+def start(sidecars, logs, receiver, message):
+    """Starts a sidecar as the manifests set it up, with a sink that is down."""
+    receiver.respond = lambda request: 503
+    append(logs / "app.log", b"line\n")
+
+    def start(*args, **settings):
+        usual = {"sink": receiver.url, "drain_until_killed": True, "termination_log": message}
+        return sidecars.start(logs, *args, **usual | settings).ready()
+
+    return start
+
+
+@pytest.mark.parametrize(
+    ("args", "linger"),
+    [((), "0"), ((), "1h"), (("--", "sleep", "600"), "0")],
+    ids=["plain", "linger", "command"],
+)
+def test_after_sigterm_it_drains_for_as_long_as_it_takes(start, receiver, message, args, linger):
+    sidecar = start(*args, program=SHORT_DEFAULT, linger=linger)
+    sidecar.process.terminate()
+    sidecar.wait_until_said("draining: sink default lacks 5 B")
+    with pytest.raises(subprocess.TimeoutExpired):
+        sidecar.process.wait(2)
+    receiver.respond = lambda request: 200
+    assert sidecar.process.wait(60) == (128 + signal.SIGTERM if args else 0)
+    assert receiver.messages == ["line"]
+    assert message.read_text() == ""
+    assert sidecar.stderr.endswith("drained: no sink lacks anything\n")
+
+
+def test_a_drain_timeout_that_is_set_still_holds(start):
+    assert start(drain_timeout="1s").stop() == 3
+
+
+def test_the_default_timeout_holds_where_no_kill_is_expected(start, logs):
+    assert start(program=SHORT_DEFAULT, drain_until_killed=False).stop() == 3
+    assert start(program=SHORT_DEFAULT).stop(signal.SIGINT) == 3
+    (logs / "done").touch()
+    assert start(program=SHORT_DEFAULT, done_file=logs / "done").process.wait(60) == 3
+
+
+def test_a_kill_finds_what_is_undelivered_already_told(start, logs, receiver, message):
+    receiver.respond = lambda request: HANG
+    sidecar = start(sink__timeout="1h")
+    append(logs / "app.log", b"last words\n")
+    sidecar.process.terminate()
+    told = "sink default lacks 16 B (16 bytes) of app.log"
+    sidecar.wait_until_said(told)
+    wait_for(lambda: told in message.read_text(), "the message")
+    assert sidecar.kill() == -signal.SIGKILL
+    assert message.read_text().rstrip() == f"ended while draining: {told}"
+
+
+def test_what_is_told_follows_the_drain(start, receiver, message):
+    receiver.respond = lambda request: 503
+    sidecar = start(sink_other=f"{receiver.url}/other")
+    sidecar.process.terminate()
+    wait_for(lambda: message.read_text().count("503") == 2, "both sinks")
+    receiver.respond = lambda request: 200 if request.path == "/other" else 502
+    wait_for(lambda: "other" not in (text := message.read_text()) and "502" in text, "one sink")
+    sidecar.wait_until_said("502")
+    [line] = message.read_text().rstrip().splitlines()
+    assert "sink default lacks 5 B (5 bytes) of app.log" in line
+
+
+def test_it_is_told_while_a_command_ignores_sigterm(start, logs, message):
+    script = 'trap "" TERM; touch "$0/deaf"; while [ -e "$0/deaf" ]; do sleep 0.05; done'
+    sidecar = start("--", "sh", "-c", script, logs)
+    wait_for((logs / "deaf").exists, "the trap")
+    try:
+        sidecar.process.terminate()
+        wait_for(lambda: "lacks 5 B" in message.read_text(), "the message")
+    finally:
+        (logs / "deaf").unlink()
