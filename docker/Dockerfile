@@ -1,5 +1,5 @@
 # From the repository's root: docker build -f docker/Dockerfile -t logsidecar:0.1.0 .
-# BASE needs Python 3.11 or later with venv, CA certificates and time-zone data.
+# BASE needs Python 3.11 or later with venv, CA certificates, time-zone data and coreutils 8.31.
 ARG BASE=docker.io/library/python:3.13-slim
 
 FROM ${BASE} AS build
@@ -24,13 +24,15 @@ LABEL org.opencontainers.image.title="logsidecar" \
     org.opencontainers.image.description="Tail, rotate without loss, compress and forward logs"
 COPY --from=build /opt/logsidecar /opt/logsidecar
 ENV PATH=/opt/logsidecar/bin:$PATH
-# The official Python images ship the standard library without bytecode. The second command fails
-# the build on a base without time zones. A new named volume takes the mode of /tmp/ray.
+# The official Python images ship the standard library without bytecode. The next two commands fail
+# the build on a base that lacks something. A new named volume takes the mode of /tmp/ray.
 RUN python -m compileall -q -x '/(test|tests|site-packages|idlelib|lib2to3)/' \
         "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
     && python -c "import zoneinfo; zoneinfo.ZoneInfo('America/Los_Angeles')" \
+    && env --block-signal=TERM true \
     && install -d -m 1777 /tmp/ray
 # Ray's uid and gid, as only a log's owner can cut it. Any other uid works too.
 USER 1000:100
-ENTRYPOINT ["logsidecar"]
+# The kernel drops a first process's SIGTERM while Python starts, unless it is blocked.
+ENTRYPOINT ["env", "--block-signal=TERM", "logsidecar"]
 CMD ["run"]

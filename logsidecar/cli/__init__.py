@@ -1,37 +1,21 @@
 """The command line: one module a command, each with a `command`. Parsing and printing only."""
 
-import importlib
+import signal
+import sys
 
-import click
-
-from logsidecar import __version__
-
-_COMMANDS = ("run", "exec", "logs", "status", "check")
-_EXAMPLES = """\b
-Examples:
-  logsidecar run                       # follow /tmp/ray, print to stdout
-  logsidecar run -- python train.py    # run a command and follow its output
-  logsidecar logs --errors             # what crashed?
-  eval "$(_LOGSIDECAR_COMPLETE=bash_source logsidecar)"    # or zsh_source, fish_source
-"""
+_HELD_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 
-class _Commands(click.Group):
-    """Imports only the command that is asked for, to start quickly."""
+def main(args: list[str] | None = None, prog_name: str | None = None) -> None:
+    """Holds the signals that stop `run` until its thread takes them, so that each gets a drain.
 
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(_COMMANDS)
+    That comes before any import, as imports take seconds under a pod's CPU limit. A SIGTERM in
+    that time would kill the process or, in a container's first one, be dropped. The image holds
+    SIGTERM even earlier, so the other commands let it go.
+    """
+    is_run = (sys.argv[1:] if args is None else args)[:1] == ["run"]
+    signal.pthread_sigmask(signal.SIG_BLOCK if is_run else signal.SIG_UNBLOCK, _HELD_SIGNALS)
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
-            return None
-        command: click.Command = importlib.import_module(f"{__name__}.{cmd_name}").command
-        return command
+    from logsidecar.cli.group import group
 
-
-@click.group(
-    cls=_Commands, epilog=_EXAMPLES, context_settings={"help_option_names": ["-h", "--help"]}
-)
-@click.version_option(__version__, prog_name="logsidecar")
-def main() -> None:
-    """Tail, rotate without loss, compress and forward the logs of Ray and other workers."""
+    group(args, prog_name)

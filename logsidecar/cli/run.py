@@ -1,12 +1,10 @@
 import os
-import signal
 
 import click
 
 from logsidecar.cli.options import SettingsCommand
 from logsidecar.settings import load_settings
 
-_HELD_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 _EXAMPLES = """\b
 Examples:
   logsidecar run                                  # Ray's logs, to stdout
@@ -45,8 +43,6 @@ def command(directory: str | None, argv: list[str], flags: dict[str, str]) -> No
 
     With a COMMAND, run it with its output in files under DIR, and stop when it ends.
     """
-    # Held until a thread takes them, so that an early SIGTERM still gets a drain.
-    signal.pthread_sigmask(signal.SIG_BLOCK, _HELD_SIGNALS)
     if directory:
         flags["DIR"] = directory
     settings = load_settings(os.environ, flags, default_dir="logs" if argv else "")

@@ -7,7 +7,7 @@ import sys
 import pytest
 
 from tests.support.receiver import HANG
-from tests.support.sidecar import wait_for
+from tests.support.sidecar import LOGSIDECAR, environment, wait_for
 from tests.support.writers import append
 
 TERMINATE_ITSELF = "import signal; signal.raise_signal(signal.SIGTERM)"
@@ -102,3 +102,40 @@ def test_it_is_told_while_a_command_ignores_sigterm(start, logs, message):
         wait_for(lambda: "lacks 5 B" in message.read_text(), "the message")
     finally:
         (logs / "deaf").unlink()
+
+
+def test_a_sigterm_during_the_first_import_gets_a_drain(sidecars, logs, receiver):
+    terminate_at_click = (
+        "import os, sys\n"
+        "hook = lambda event, args: (event, *args[:1]) == ('import', 'click') and "
+        "os.kill(os.getpid(), 15)\n"
+        "sys.addaudithook(hook); from logsidecar.cli import main; main()"
+    )
+    append(logs / "app.log", b"line\n")
+    program = (sys.executable, "-c", terminate_at_click)
+    assert sidecars.start(logs, program=program, sink=receiver.url).process.wait(60) == 0
+    assert receiver.messages == ["line"]
+
+
+def test_a_sigterm_just_before_the_command_starts_is_passed_on(sidecars, logs):
+    terminate_then_start = (
+        "import os, signal; from logsidecar.cli import main\n"
+        "from logsidecar.command import Command; start = Command.start\n"
+        "def late_start(command):\n"
+        "    os.kill(os.getpid(), 15)\n"
+        "    while signal.sigpending(): os.sched_yield()\n"
+        "    start(command)\n"
+        "Command.start = late_start; main()"
+    )
+    program = (sys.executable, "-c", terminate_then_start)
+    sidecar = sidecars.start(logs, "--", "sleep", "20", program=program)
+    assert sidecar.process.wait(60) == 128 + signal.SIGTERM
+
+
+def test_other_commands_let_go_of_a_sigterm_that_the_image_holds(logs):
+    ended = subprocess.run(
+        [*LOGSIDECAR, "exec", logs, "job", "--", sys.executable, "-c", TERMINATE_ITSELF],
+        env=environment(),
+        preexec_fn=lambda: signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM]),
+    )
+    assert ended.returncode == -signal.SIGTERM

@@ -14,7 +14,7 @@ FORKS.set_forkserver_preload(
     [
         "pytest",  # each fork imports the main module again
         "tests.faults.launcher",
-        *(f"logsidecar.cli.{name}" for name in ("run", "logs", "status")),
+        *(f"logsidecar.cli.{name}" for name in ("group", "run", "logs", "status")),
         "logsidecar.sidecar.process",
         "logsidecar.delivery.sinks.file",
         "logsidecar.delivery.sinks.http",
