@@ -7,7 +7,7 @@ metadata:
     config.kubernetes.io/local-config: "true"
 sidecar:
   name: logsidecar
-  image: logsidecar:0.1.0
+  image: logsidecar:0.2.0
   restartPolicy: Always # a native sidecar: it starts before Ray and stops after it
   envFrom: # the sink and its credentials; optional, so that their absence holds up no pod
     - configMapRef: {name: logsidecar, optional: true}

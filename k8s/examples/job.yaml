@@ -15,7 +15,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: logsidecar
-          image: registry.example.com/logsidecar:0.1.0
+          image: registry.example.com/logsidecar:0.2.0
           restartPolicy: Always # a native sidecar: it starts before the worker and stops after it
           envFrom: # the sink and its credentials; optional, so that their absence holds up no pod
             - configMapRef: {name: logsidecar, optional: true}
