@@ -1,13 +1,18 @@
 """Ray and its own ways to read logs keep working while the sidecar cuts and removes files."""
 
+import json
 import re
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
 import pytest
 
+from logsidecar.rotation import syscalls
+from tests.faults.scenarios import skip_unless_it_collapses
 from tests.ray.drivers.waiting import rejoined
-from tests.ray.node import DASHBOARD, GCS, RayNode, short_temporary_directory
-from tests.support.sidecar import cli, read_ndjson
+from tests.ray.node import DASHBOARD, DRIVERS, GCS, PYTHON, RayNode, short_temporary_directory
+from tests.support.sidecar import cli, read_ndjson, wait_for
+from tests.support.writers import allocated, assert_same, unpunched
 
 MIB = 2**20
 
@@ -64,6 +69,60 @@ def test_ray_job_logs_gives_the_end_of_a_job_log_that_was_cut(node, sidecars, si
     assert numbers("\n".join(forwarded(sink, "job-driver-flood.log"))) == list(range(lines))
 
 
+def test_a_noisy_worker_that_turns_the_archive_over_costs_no_reader_anything(
+    node, sidecars, sink, tmp_path
+):
+    lines, limit, noise = 40_000, 4 * MIB, 48 * MIB
+    budget = allocated(node.logs) + 28 * MIB
+    settings = {"rotate_bytes": limit, "disk_bytes": budget, "finished_after": "1s"}
+    sidecar = sidecars.start(node.directory, sink=sink.as_uri(), **settings).ready()
+    job = ("--address", DASHBOARD, "turnover")
+
+    def told(name):
+        wait_for(lambda: (tmp_path / name).exists() or follower.done(), name, timeout=200)
+        assert (tmp_path / name).exists(), follower.result()[-3000:]
+        return json.loads((tmp_path / name).read_text())
+
+    def page(name):
+        return node.drive("read_from_dashboard.py", DASHBOARD, name, 50_000)
+
+    def about_the_crash():
+        errors = cli("logs", "--errors", "--json", "--actor", "Worker", dir=node.directory)
+        return {
+            "ray logs": node.run("ray", "logs", "actor", "--id", actor, "--err", "--address", GCS),
+            "dashboard": page(crashed_file),
+            "errors": errors.stdout,
+        }
+
+    node.run(
+        *("ray", "job", "submit", "--no-wait", *job[:2], "--submission-id", job[2], "--", PYTHON),
+        *(DRIVERS / "crash_then_flood.py", tmp_path, sink, limit, lines, noise),
+    )
+    with ThreadPoolExecutor() as pool:
+        follower = pool.submit(node.run, "ray", "job", "logs", "--follow", *job)
+        try:
+            actor, crashed_file = told("crashed")
+            before = about_the_crash()
+            (tmp_path / "flood").touch()
+            noisy_page = page(*told("flooded"))
+        finally:
+            (tmp_path / "flood").touch()
+            (tmp_path / "end").touch()
+
+    assert "SIGSEGV" in before["ray logs"]
+    assert "SIGSEGV" in before["errors"] and "an early warning sign" in before["errors"]
+    for reader, answer in about_the_crash().items():
+        assert_same(answer.splitlines(), before[reader].splitlines())
+    for text in (before["dashboard"], noisy_page):
+        assert (text.count("\n"), text.count("\0")) == (50_000, 0)
+    assert_same(numbers(follower.result()), list(range(lines)))
+    assert_same(numbers(node.run("ray", "job", "logs", *job)), list(range(lines)))
+    assert sidecar.stop() == 0
+    archive = allocated(node.directory / ".logsidecar/archive")
+    assert archive < noise * 3 / 4 / 3, "the noise was to fill the archive three times"
+    assert allocated(node.logs, node.directory / ".logsidecar") <= budget
+
+
 def test_short_of_disk_it_removes_dead_workers_files_and_no_idle_ones(node, sidecars, sink):
     workers, lines = 3, 2000
     # Less than Ray's own components hold open, so every finished file has to go.
@@ -77,3 +136,38 @@ def test_short_of_disk_it_removes_dead_workers_files_and_no_idle_ones(node, side
     dead = [r["message"] for r in read_ndjson(sink) if r.get("task_name") == "print_and_die"]
     assert sorted(numbers("\n".join(dead))) == list(range(workers * lines))
     assert not [path for path in node.logs.rglob("*") if "logsidecar" in path.name]
+
+
+def task_log(node, task):
+    return numbers(node.run("ray", "logs", "task", "--id", task, "--address", GCS))
+
+
+def test_a_collapse_of_a_dead_workers_file_would_empty_its_tasks_log(node):
+    """Which is why its hole stays."""
+    skip_unless_it_collapses(node.directory)
+    task, name = node.drive("print_in_two_tasks.py", 2000).split()[-2:]
+    assert task_log(node, task) == list(range(2000, 2100))
+    with (node.logs / name).open("r+b") as file:
+        syscalls.collapse(file.fileno(), MIB // 8)
+    assert task_log(node, task) == []
+
+
+def test_a_dead_workers_hole_goes_once_ray_has_moved_its_file(node, sidecars, sink):
+    skip_unless_it_collapses(node.directory)
+    lines, settings = 20_000, {"rotate_bytes": MIB, "finished_after": "0.1s"}
+    sidecar = sidecars.start(node.directory, sink=sink.as_uri(), **settings).ready()
+    task, name = node.drive("print_in_two_tasks.py", lines).split()[-2:]
+    wait_for(lambda: allocated(node.logs / name) <= MIB, "a cut")
+    assert task_log(node, task) == list(range(lines, lines + 100))
+    kept, moved = unpunched(node.logs / name), node.logs / "old" / name
+    assert len(kept) < (node.logs / name).stat().st_size
+
+    for pid in range(900_000, 900_200):  # with 200 open, Ray's log monitor moves the dead ones
+        (node.logs / f"worker-{pid:056x}-01000000-{pid}.out").write_text(":job_id:01000000\n")
+    wait_for(moved.exists, "Ray to move the file")
+    wait_for(lambda: moved.read_bytes() == kept, "the hole to go")
+
+    download = node.drive("read_from_dashboard.py", DASHBOARD, f"old/{name}", -1)
+    assert (download.count("\n"), download.count("\0")) == (kept.count(b"\n"), 0)
+    assert sidecar.stop() == 0
+    assert_same(numbers("\n".join(forwarded(sink, name))), list(range(lines + 100)))
