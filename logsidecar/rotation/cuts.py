@@ -260,13 +260,16 @@ def _read_rest_and_truncate(fd: int, stream: Stream) -> bytes | None:
         return None
     parts = [content.read_range(fd, layout, stream.archived, stream.end)]
     start = position = layout.position(stream.end)
+    size = files.current_status(fd).st_size  # a read that ends before this is not the last
     while position - start < _MAX_BEFORE_TRUNCATE:
         data = os.pread(fd, _LAST_READ_BYTES, position)
         if data.endswith(padding.PADDING):
             return None
-        if len(data) < _LAST_READ_BYTES:
+        if len(data) < _LAST_READ_BYTES and position + len(data) >= size:
             os.ftruncate(fd, 0)
             return b"".join((*parts, data))
+        if not data:
+            return None
         parts.append(data)
         position += len(data)
     return None

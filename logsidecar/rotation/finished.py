@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from logsidecar.concurrency import on_disk_thread
 from logsidecar.direct import forget_direct_file
-from logsidecar.rotation import copier, filesystems, policy, syscalls
+from logsidecar.rotation import copier, filesystems, policy
 from logsidecar.settings import Settings
 from logsidecar.streams import StateDirectory, Stream, files
 from logsidecar.streams.tailing.live import DELETED, LiveFiles
@@ -57,7 +57,7 @@ class FinishedFiles:
             fd = self._live.descriptor(stream)
         except OSError:
             return None
-        return syscalls.has_writer(fd) if self._filesystems.of(stream).lease else None
+        return files.has_writer(fd) if self._filesystems.of(stream).lease else None
 
     async def remove(self, streams: Sequence[Stream]) -> None:
         """Raises OSError if the archive cannot be written."""

@@ -6,9 +6,8 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 
-from logsidecar.rotation import syscalls
 from logsidecar.settings import Settings
-from logsidecar.streams import files
+from logsidecar.streams import files, mounts
 from logsidecar.units import MIB, format_size
 
 _IN_MEMORY = (0x01021994, 0x858458F6)  # tmpfs and ramfs
@@ -43,7 +42,7 @@ def _is_in_memory(path: Path) -> bool:
         contextlib.suppress(OSError),
         files.closing(os.open(files.nearest(path), os.O_RDONLY)) as fd,
     ):
-        return syscalls.filesystem_type(fd) in _IN_MEMORY
+        return mounts.filesystem_type(fd) in _IN_MEMORY
     return False
 
 

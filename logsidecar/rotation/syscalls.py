@@ -5,7 +5,6 @@ import ctypes
 import errno
 import fcntl
 import os
-import signal
 import struct
 import sys
 import tempfile
@@ -13,29 +12,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from logsidecar.streams import files, mounts
 from logsidecar.streams.files import LIBC, closing, is_disk_full
 
 _PUNCH_HOLE = 0x01 | 0x02  # with KEEP_SIZE
 _COLLAPSE_RANGE = 0x08
 _F_PUNCHHOLE = 99  # macOS
 _USUAL_BLOCK = 4096
-# A lease knows nothing of writers on other hosts.
-_SHARED_FILESYSTEMS = {
-    0x5346414F: "afs",
-    0x19830326: "beegfs",
-    0x00C36400: "ceph",
-    0xFF534D42: "cifs",
-    0x65735546: "fuse",
-    0x01161970: "gfs2",
-    0x47504653: "gpfs",
-    0x0BD00BD0: "lustre",
-    0x00006969: "nfs",
-    0x7461636F: "ocfs2",
-    0xAAD7AAEA: "panfs",
-    0xFE534D42: "smb2",
-    0x01021997: "9p",
-    0x18031977: "wekafs",
-}
 
 
 class Abilities(NamedTuple):
@@ -73,23 +56,6 @@ def is_unsupported(error: OSError) -> bool:
     return error.errno in (errno.ENOSYS, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOTTY)
 
 
-def has_writer(fd: int) -> bool | None:
-    """Whether a process on this host has the file open for writing; None if there is no telling.
-
-    `fd` is read-only.
-    """
-    if sys.platform != "linux" or not hasattr(fcntl, "F_SETLEASE"):
-        return None
-    try:
-        # Whoever opens the file meanwhile raises SIGIO here, which would be fatal.
-        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)
-        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-    except OSError as error:
-        return True if error.errno == errno.EAGAIN else None
-    fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
-    return False
-
-
 def probe(directory: Path) -> Abilities:
     """Tries each call on a scratch file and reads the result back. OSError if it cannot."""
     with tempfile.TemporaryFile(dir=directory, prefix=".logsidecar-probe-") as scratch:
@@ -110,9 +76,11 @@ def probe(directory: Path) -> Abilities:
             reader = os.open(f"/proc/self/fd/{fd}", os.O_RDONLY)
         except OSError:
             return Abilities(can_collapse, can_punch, False, block)
-        sees_writer = has_writer(reader)
+        sees_writer = files.has_writer(reader)
     with closing(reader):
-        lease = bool(sees_writer) and has_writer(reader) is False and not _is_shared(reader)
+        # A lease knows nothing of writers on other hosts.
+        is_local = not mounts.is_shared(reader)
+        lease = bool(sees_writer) and files.has_writer(reader) is False and is_local
     return Abilities(can_collapse, can_punch, lease, block)
 
 
@@ -123,15 +91,3 @@ def _unless_unsupported() -> Iterator[None]:
     except OSError as error:
         if is_disk_full(error):
             raise
-
-
-def _is_shared(fd: int) -> bool:
-    return (kind := filesystem_type(fd)) is None or kind in _SHARED_FILESYSTEMS
-
-
-def filesystem_type(fd: int) -> int | None:
-    """Linux's magic number for it."""
-    result = ctypes.create_string_buffer(256)
-    if sys.platform != "linux" or LIBC.fstatfs(fd, result):
-        return None
-    return int(struct.unpack_from("I", result)[0])

@@ -5,6 +5,7 @@ import ctypes
 import errno
 import fcntl
 import os
+import signal
 import stat
 import struct
 import sys
@@ -16,8 +17,12 @@ from logsidecar.streams.model import FileId
 
 LIBC = ctypes.CDLL(None, use_errno=True)
 _SAFE = os.O_NOFOLLOW | os.O_NONBLOCK | os.O_NOCTTY
+# O_PATH opens nothing, so it cannot disturb a device or break a lease.
+_TO_STAT = getattr(os, "O_PATH", os.O_RDONLY | os.O_NONBLOCK)
 _FS_IOC_GETVERSION = 0x80087601
 _AT_EMPTY_PATH = 0x1000
+_AT_STATX_FORCE_SYNC = 0x2000
+_STATX_SIZE = 0x200
 _STATX_BTIME = 0x800
 _STATX_BTIME_AT = 80
 _STATX_MNT_ID_UNIQUE = 0x4000
@@ -25,6 +30,7 @@ _STATX_MNT_ID_AT = 144
 # In 2200, well within what SQLite and back ends can hold as nanoseconds.
 _LATEST_NS = 7_258_118_400_000_000_000
 _CLOCKS_APART_NS = 86_400_000_000_000
+_SHORT_READ_PAUSES_S = (0, *(0.001 * 2**times for times in range(10)))
 
 
 @contextlib.contextmanager
@@ -79,6 +85,45 @@ def is_disk_full(error: OSError) -> bool:
     return error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
+def current_status(fd: int) -> os.stat_result:
+    """Asks the server, as NFS and FUSE may answer a plain stat from a cache a minute old."""
+    _statx(fd, _STATX_SIZE, _AT_STATX_FORCE_SYNC)
+    return os.fstat(fd)
+
+
+def revalidate(path: Path) -> None:
+    """After this, a plain stat of the file or directory is current."""
+    with contextlib.suppress(OSError), closing(os.open(path, _TO_STAT)) as fd:
+        current_status(fd)
+
+
+def read_at(fd: int, size: int, position: int) -> bytes:
+    """Is short only at the end of the file. On FUSE, a plain read can be while a write ends."""
+    for pause_s in _SHORT_READ_PAUSES_S:
+        data = os.pread(fd, size, position)
+        if len(data) == size or current_status(fd).st_size <= position + len(data):
+            return data
+        time.sleep(pause_s)
+    raise OSError(errno.EIO, "it gives fewer bytes than its size says")
+
+
+def has_writer(fd: int) -> bool | None:
+    """Whether a process on this host has the file open for writing; None if there is no telling.
+
+    `fd` is read-only.
+    """
+    if sys.platform != "linux" or not hasattr(fcntl, "F_SETLEASE"):
+        return None
+    try:
+        # Whoever opens the file meanwhile raises SIGIO here, which would be fatal.
+        fcntl.fcntl(fd, fcntl.F_SETSIG, signal.SIGURG)
+        fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+    except OSError as error:
+        return True if error.errno == errno.EAGAIN else None
+    fcntl.fcntl(fd, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    return False
+
+
 def identify(fd: int) -> FileId:
     status = os.fstat(fd)
     if sys.platform != "linux":
@@ -111,9 +156,9 @@ def identify_mount(fd: int) -> str | None:
     return None
 
 
-def _statx(fd: int, wanted: int) -> bytes | None:
+def _statx(fd: int, wanted: int, flags: int = 0) -> bytes | None:
     result = ctypes.create_string_buffer(256)
-    if not hasattr(LIBC, "statx") or LIBC.statx(fd, b"", _AT_EMPTY_PATH, wanted, result):
+    if not hasattr(LIBC, "statx") or LIBC.statx(fd, b"", _AT_EMPTY_PATH | flags, wanted, result):
         return None
     return result.raw if struct.unpack_from("I", result)[0] & wanted else None
 

@@ -24,6 +24,8 @@ REFUSED = "refused"
 PARTIAL = "partial.tmp"
 RESERVE = "reserve"
 LOCK = "lock"
+# In DIR/.logsidecar, wherever the state directory is.
+ROTATION_LOCK = "rotation.lock"
 
 SCHEMA = f"""
 BEGIN;

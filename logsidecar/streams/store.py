@@ -10,7 +10,6 @@ from logsidecar.streams import archive, files, own_reader
 from logsidecar.streams.format import DAMAGED
 from logsidecar.streams.indexing import recover_archive
 from logsidecar.streams.state.directory import StateDirectory
-from logsidecar.streams.state.lock import lock_directory
 from logsidecar.streams.state.thinning import Thinning
 from logsidecar.streams.tailing.discovery import Discovery
 from logsidecar.streams.tailing.live import LiveFiles
@@ -29,8 +28,6 @@ class Store:
         """`waiting_since_ns` is when the sidecar started, if DIR has only appeared since."""
         self.settings = settings
         with contextlib.ExitStack() as held:
-            if settings.rotate_bytes:
-                held.callback(os.close, lock_directory(settings.dir))
             self.state = StateDirectory(settings, held.enter_context(contextlib.ExitStack()))
             self.catalog = catalog = self.state.catalog
             self.archive = archive.Archive(settings.state_dir, catalog)

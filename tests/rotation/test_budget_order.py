@@ -5,9 +5,9 @@ import os
 
 import pytest
 
-from logsidecar.rotation import early_cuts, slow_sinks, syscalls
+from logsidecar.rotation import early_cuts, slow_sinks
 from logsidecar.rotation.rotator import Rotator
-from logsidecar.streams import Cursor
+from logsidecar.streams import Cursor, files
 from logsidecar.streams.state import parking
 from logsidecar.units import KIB, MIB
 from tests.rotation.test_budget import SESSION, worker
@@ -158,7 +158,7 @@ def test_a_file_that_cannot_be_removed_is_probed_ever_more_rarely(logs, monkeypa
         with_leases(store)
         rotator, probes = Rotator(store, clock := Clock()), []
         rotator.filesystems.describe()
-        monkeypatch.setattr(syscalls, "has_writer", lambda fd: bool(probes.append(fd)))
+        monkeypatch.setattr(files, "has_writer", lambda fd: bool(probes.append(fd)))
         for _ in range(120):
             asyncio.run(rotator.budget.enforce())
             clock.now += 1

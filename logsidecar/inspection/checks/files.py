@@ -10,7 +10,7 @@ from logsidecar.direct import is_direct_file
 from logsidecar.inspection.checks import Finding
 from logsidecar.inspection.places.volume import Volume
 from logsidecar.inspection.places.volume_reader import VolumeReader
-from logsidecar.rotation import policy, syscalls
+from logsidecar.rotation import policy
 from logsidecar.rotation.diagnosis import diagnose, refuse_hard_link
 from logsidecar.rotation.syscalls import Abilities
 from logsidecar.settings import PREFIX, Settings
@@ -109,7 +109,7 @@ def _removal(settings: Settings, abilities: Abilities, stream: Stream, fd: int) 
         fix = f"let uid {os.geteuid()} write their directory"
         return [Finding("warning", "cannot be removed when finished", fix)]
     # A lease makes whoever opens the file wait, so it is taken only on an idle one.
-    has_writer = policy.idle_s(stream) < settings.finished_after or syscalls.has_writer(fd)
+    has_writer = policy.idle_s(stream) < settings.finished_after or files.has_writer(fd)
     if has_writer is None:
         fix = f"run as uid {os.fstat(fd).st_uid} (runAsUser): only the owner can take a lease"
         return [Finding("warning", "cannot be told to be finished, and so would stay", fix)]

@@ -1,17 +1,18 @@
 """The logs of a directory: those that its state knows, and files that no sidecar has seen."""
 
-import contextlib
 import json
 import logging
 import os
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
+from logsidecar.inspection.places.listing import Listing
 from logsidecar.inspection.places.saved_state import SavedState
 from logsidecar.inspection.places.volume_reader import VolumeReader
 from logsidecar.settings import Settings
 from logsidecar.streams import Reader, Segments, Stream, files
 from logsidecar.streams.format import stream_from_document
+from logsidecar.streams.mounts import on_one_filesystem
 from logsidecar.streams.state import lock, tables
 from logsidecar.streams.tailing.selection import ASIDE_SUFFIX, OwnOutput, Selection
 
@@ -34,13 +35,12 @@ class Volume:
         self._own_output = OwnOutput()
         self._readers: list[VolumeReader] = []
         self._by_id: dict[str, VolumeReader] = {}
-        self._unseen: dict[int, VolumeReader] = {}  # by inode
+        self._unseen: dict[str, VolumeReader] = {}  # by the id that stands in
         self._documents: dict[str, str] = {}
         self._synced: tuple[int, int] | None = None
         self._since_ns = 0
         self._updated: dict[VolumeReader, tuple[int, int]] = {}
-        self._listed: dict[str, os.stat_result] = {}
-        self._paths: dict[int, str] = {}  # by inode
+        self._listing = Listing(settings.dir, self._selection)
         self._descriptors: OrderedDict[VolumeReader, int] = OrderedDict()
         self._is_copy = False
         self._root_name = str(settings.dir)
@@ -93,16 +93,16 @@ class Volume:
             if reader in self._descriptors:
                 os.close(self._descriptors.pop(reader))
         self._readers = [reader for reader in self._readers if reader not in gone]
-        self._unseen = {inode: each for inode, each in self._unseen.items() if each not in gone}
+        self._unseen = {key: each for key, each in self._unseen.items() if each not in gone}
 
     def status_of(self, reader: VolumeReader) -> os.stat_result | None:
         """Of its live file, when the directory was last listed."""
-        return None if reader.finished else self._listed.get(reader.path)
+        return None if reader.finished else self._listing.files.get(reader.path)
 
     def _may_have_changed(self, reader: VolumeReader) -> bool:
         if reader.saved.closed:
             return not reader.finished or reader.end < reader.saved.end
-        status = self._listed.get(reader.path)
+        status = self._listing.files.get(reader.path)
         if status is None or reader.is_presized or reader.end < reader.saved.end:
             return True
         replaced = status.st_ino != reader.saved.identity.inode and not self._is_copy
@@ -152,11 +152,15 @@ class Volume:
 
     def _claim(self, stream: Stream) -> VolumeReader | None:
         """The log that was being read before a sidecar came to know it."""
-        for inode, reader in self._unseen.items():
-            # A closed stream has forgotten its inode.
-            same = reader.saved.file == stream.file if stream.closed else False
-            if same or reader.saved.identity == stream.identity:
-                return self._unseen.pop(inode)
+        for key, reader in self._unseen.items():
+            if stream.closed:  # it has forgotten its inode
+                is_same = reader.saved.file == stream.file
+            else:
+                is_same = reader.saved.identity == stream.identity and on_one_filesystem(
+                    self.settings.dir, reader.path, stream.path
+                )
+            if is_same:
+                return self._unseen.pop(key)
         return None
 
     # The files
@@ -186,38 +190,29 @@ class Volume:
         raise FileNotFoundError(reader.path)
 
     def _likely_paths(self, reader: VolumeReader) -> Iterator[str]:
-        inode = reader.saved.identity.inode
         if self.root:
             yield from dict.fromkeys((reader.path, reader.saved.path))
-        if inode in self._paths:
-            yield self._paths[inode]
+        if path := self._listed_path(reader):
+            yield path
             self._list()  # it has moved since
-            if inode in self._paths:
-                yield self._paths[inode]
+            if path := self._listed_path(reader):
+                yield path
+
+    def _listed_path(self, reader: VolumeReader) -> str | None:
+        return self._listing.find(reader.saved.identity.inode, reader.path)
 
     def _list(self) -> None:
-        self._listed = {}
-        directories = [""] if self.root else []
-        for directory in directories:
-            try:
-                for path, entry in self._selection.files_in(directory, directories):
-                    with contextlib.suppress(FileNotFoundError):
-                        self._listed[path] = entry.stat(follow_symlinks=False)
-            except OSError as error:
-                self._cannot_read(directory, error)
-        self._paths = {status.st_ino: path for path, status in self._listed.items()}
+        if self.root:
+            self._listing.renew(self._cannot_read)
 
     def _add_unseen_files(self) -> None:
-        following = [each for each in self._readers if not (each.finished or each.saved.closed)]
-        if self._is_copy:
-            listed = (self._listed.get(reader.path) for reader in following if reader.seen)
-            taken = {status.st_ino for status in listed if status}
-            taken |= {reader.saved.identity.inode for reader in following if not reader.seen}
-        else:
-            taken = {reader.saved.identity.inode for reader in following}
-        for path, status in list(self._listed.items()):
-            if status.st_ino not in taken and self._selection.wants(path):
-                taken.add(status.st_ino)
+        listing = self._listing
+        following = (each for each in self._readers if not (each.finished or each.saved.closed))
+        paths = (r.path if self._is_copy and r.seen else self._listed_path(r) for r in following)
+        taken = {listing.key(path) for path in paths if path and path in listing.files}
+        for path, status in listing.files.items():
+            if listing.key(path) not in taken and self._selection.wants(path):
+                taken.add(listing.key(path))
                 self._add_unseen(path, status)
 
     def _add_unseen(self, path: str, status: os.stat_result) -> None:
@@ -232,9 +227,12 @@ class Volume:
             identity = files.identify(fd)
         if identity.inode != status.st_ino:
             return  # renamed since the listing
-        stream = Stream(f"unseen-{identity.inode}", path.removesuffix(ASIDE_SUFFIX), path, identity)
-        self._unseen[identity.inode] = VolumeReader(self, stream, self._root_name, seen=False)
-        self._readers.append(self._unseen[identity.inode])
+        key = f"unseen-{identity.inode}"
+        if not on_one_filesystem(self.settings.dir, "", path):
+            key += f"-{status.st_dev}"
+        stream = Stream(key, path.removesuffix(ASIDE_SUFFIX), path, identity)
+        self._unseen[key] = VolumeReader(self, stream, self._root_name, seen=False)
+        self._readers.append(self._unseen[key])
 
     def _cannot_read(self, path: str, error: OSError) -> None:
         if not files.is_absent(error) and path not in self.unreadable:

@@ -33,11 +33,14 @@ def _segment_bytes(settings: Settings) -> int:
 
 class StateDirectory:
     def __init__(self, settings: Settings, held: contextlib.ExitStack) -> None:
-        """Closing `held` lets go of it."""
+        """Closing `held` lets go of it, and of the right to cut DIR's files."""
+        self._right_to_cut = None
+        if settings.rotate_bytes:
+            self._right_to_cut = lock.lock_directory(settings.dir, held)
         self.path = settings.state_dir
         self.segment_bytes = _segment_bytes(settings)
         self.reserve = reserve.Reserve(self.path, self.segment_bytes)
-        self.lock: lock.StateLock | None = None
+        self.lock: lock.FileLock | None = None
         self.on_disk = True  # False while a full disk keeps the catalog's changes in memory
         self._is_read_only = False  # meanwhile it reads what was saved before
         self._held = held
@@ -84,7 +87,7 @@ class StateDirectory:
     def _connect(self, copy_of: sqlite3.Connection | None = None) -> sqlite3.Connection:
         if self.lock is None:
             self.path.mkdir(parents=True, exist_ok=True)
-            self.lock = lock.StateLock(self.path)
+            self.lock = lock.lock_state(self.path)
             self._held.callback(self.lock.release)
             self._held.callback(self._set_aside_if_damaged)
         if link := self._find_symlink():
@@ -181,6 +184,8 @@ class StateDirectory:
         """Another host may have taken over from a sidecar that was frozen for a few seconds."""
         if (self.lock and not self.lock.beat()) or self._find_symlink():
             raise StateLost(f"{self.path} was deleted or taken over")
+        if self._right_to_cut and not self._right_to_cut.beat():
+            raise StateLost("the lock on the watched directory was deleted or taken over")
         for path, status in self._database_files.items():
             if files.is_replaced(path, status):
                 raise StateLost(f"{path} was deleted or replaced")

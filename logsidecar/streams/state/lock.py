@@ -3,13 +3,17 @@
 import contextlib
 import errno
 import fcntl
+import logging
 import os
 import socket
 import time
 from pathlib import Path
 
-from logsidecar.streams.files import is_disk_full
-from logsidecar.streams.format import LOCK
+from logsidecar.settings import STATE_DIR_NAME
+from logsidecar.streams import files, mounts
+from logsidecar.streams.format import LOCK, ROTATION_LOCK
+
+log = logging.getLogger(__name__)
 
 HEARTBEAT_S = 1
 # `status` holds the lock for an instant, and a killed sidecar takes a moment to let go.
@@ -20,23 +24,22 @@ class AlreadyRunning(Exception):
     pass
 
 
-class StateLock:
+class FileLock:
     """flock, and a heartbeat for shared filesystems whose locks do not reach other hosts."""
 
-    def __init__(self, state_dir: Path) -> None:
-        self._path = state_dir / LOCK
+    def __init__(self, path: Path, refusal: str, *, trusts_names: bool = True) -> None:
+        """Unless it `trusts_names`, an owner with this host's name may be another host too."""
+        self._path = path
         self._owner = f"pid {os.getpid()} on {socket.gethostname()}"
-        self.fd = os.open(self._path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
-        if not _lock(self.fd) or _beats_elsewhere(self._path):
+        self.fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o644)
+        may_be_elsewhere = _of_another_host if trusts_names else _owner
+        if not _lock(self.fd) or (may_be_elsewhere(path) and _beats(path)):
             os.close(self.fd)
-            raise AlreadyRunning(
-                f"another logsidecar ({_owner(self._path) or 'starting'}) is using {state_dir}; "
-                "stop it, or give each host its own files and its own LOGSIDECAR_STATE_DIR"
-            )
+            raise AlreadyRunning(f"another logsidecar ({_owner(path) or 'starting'}) {refusal}")
         try:
             os.ftruncate(self.fd, os.pwrite(self.fd, self._owner.encode(), 0))
         except OSError as error:
-            if not is_disk_full(error):
+            if not files.is_disk_full(error):
                 raise
 
     def beat(self) -> bool:
@@ -57,14 +60,35 @@ class StateLock:
         os.close(self.fd)
 
 
-def lock_directory(directory: Path) -> int:
-    """Two sidecars that cut the same files would lose lines, whatever state they keep."""
-    fd = os.open(directory, os.O_RDONLY)
+def lock_state(state_dir: Path) -> FileLock:
+    fix = "stop it, or give each host its own directory and its own LOGSIDECAR_STATE_DIR"
+    return FileLock(state_dir / LOCK, f"is using {state_dir}; {fix}")
+
+
+def lock_directory(directory: Path, held: contextlib.ExitStack) -> FileLock | None:
+    """Two sidecars that cut the same files would lose lines, whatever state they keep.
+
+    A directory's flock reaches no other host, so a shared one gets a lock that must beat.
+    """
+    fd = held.enter_context(files.closing(os.open(directory, os.O_RDONLY)))
     if not _lock(fd):
-        os.close(fd)
         fix = "stop it, or add a sink to it"
         raise AlreadyRunning(f"another logsidecar is rotating {directory}; {fix}")
-    return fd
+    if not mounts.is_shared(fd):
+        return None
+    path = directory / STATE_DIR_NAME / ROTATION_LOCK
+    refusal = f"is rotating {directory}; stop it, or give each host a directory of its own"
+    try:
+        path.parent.mkdir(exist_ok=True)
+        shared = FileLock(path, refusal, trusts_names=False)
+    except OSError as error:
+        if _owner(path) and _beats(path):  # it is another user's
+            raise AlreadyRunning(f"another logsidecar ({_owner(path)}) {refusal}") from error
+        message = "cannot write %s (%s), so a sidecar on another host would not be refused"
+        log.warning(message, path, error.strerror)
+        return None
+    held.callback(shared.release)
+    return shared
 
 
 def running_owner(state_dir: Path) -> str | None:
@@ -111,15 +135,13 @@ def _of_another_host(path: Path) -> bool:
     return bool(owner) and not owner.endswith(f" on {socket.gethostname()}")
 
 
-def _beats_elsewhere(path: Path) -> bool:
+def _beats(path: Path) -> bool:
     """Watches for change, as the hosts' clocks may differ."""
 
     def last_beat() -> int:
         with path.open("rb") as file:  # opening makes NFS ask the server
             return os.fstat(file.fileno()).st_mtime_ns
 
-    if not _of_another_host(path):
-        return False
     first, deadline = last_beat(), time.monotonic() + 3 * HEARTBEAT_S
     while time.monotonic() < deadline:
         time.sleep(0.1)

@@ -7,6 +7,7 @@ import zlib
 from bisect import bisect_left
 
 from logsidecar.boms import utf16_encoding
+from logsidecar.streams import files
 from logsidecar.streams.model import Fingerprint, Layout
 from logsidecar.streams.stream import Stream
 from logsidecar.units import KIB, MIB
@@ -28,7 +29,7 @@ def read_range(fd: int, layout: Layout, start: int, end: int) -> bytes:
     if layout.gap_bytes and start < layout.gap_at < end:
         before = read_range(fd, layout, start, layout.gap_at)
         return before + read_range(fd, layout, layout.gap_at, end)
-    return os.pread(fd, end - start, layout.position(start))
+    return files.read_at(fd, end - start, layout.position(start))
 
 
 def fingerprint_of(start: int, data: bytes) -> Fingerprint:

@@ -3,11 +3,13 @@
 import contextlib
 import os
 import time
+from collections import defaultdict
 from dataclasses import dataclass, field
 
 from logsidecar.globs import split_backup_number, without_backup_number
 from logsidecar.streams import files
 from logsidecar.streams.model import FileId
+from logsidecar.streams.mounts import on_one_filesystem
 from logsidecar.streams.state.catalog import Catalog
 from logsidecar.streams.stream import Stream
 from logsidecar.streams.tailing.live import DELETED, TRUNCATED, LiveFiles
@@ -52,18 +54,22 @@ class Discovery:
 
     def _close_superseded(self) -> None:
         """A segment does not say that its file was later truncated, and began a new stream."""
-        newest: dict[FileId, Stream] = {}
+        alike: defaultdict[FileId, list[Stream]] = defaultdict(list)
         for stream in sorted(self._catalog.live(), key=lambda each: each.id):
-            if older := newest.get(stream.identity):
-                self._live.close(older, TRUNCATED)
-            newest[stream.identity] = stream
+            for older in alike[stream.identity]:
+                if not older.closed and on_one_filesystem(self._live.root, older.path, stream.path):
+                    self._live.close(older, TRUNCATED)
+            alike[stream.identity].append(stream)
 
     @property
     def directories(self) -> frozenset[str]:
         return frozenset(self._listings)
 
-    def scan(self) -> None:
-        """Lists the directories that have changed."""
+    def scan(self, *, last: bool = False) -> None:
+        """Lists the directories that have changed. The `last` scan trusts no cached time stamp."""
+        if last:
+            for directory in self._listings:
+                files.revalidate(self._live.root / directory)
         if not self._scans:
             for stream in self._catalog.live():
                 self._live.refresh(stream)
@@ -175,8 +181,8 @@ class Discovery:
         return fd, os.fstat(fd)
 
     def _consider(self, path: str, fd: int, status: os.stat_result, *, may_begin: bool) -> None:
-        known = self._index.by_inode.get(status.st_ino)
-        if known and self._is_same_file(known, path, fd):
+        sharing = self._index.by_inode.get(status.st_ino, ())
+        if known := next((each for each in sharing if self._is_same_file(each, path, fd)), None):
             os.close(fd)
             if not self._is_at_its_path(known):  # else this is a second name for it
                 self._index.place(known, path)
@@ -202,6 +208,8 @@ class Discovery:
         if held is not None:
             return os.path.sameopenfile(held, fd)
         if files.identify(fd) != stream.identity:
+            return False
+        if not on_one_filesystem(self._live.root, stream.path, path):
             return False
         # Without a generation the inode may have been reused, so the name must be a likely one.
         return bool(stream.identity.generation) or _stem(path).startswith(_stem(stream.path))

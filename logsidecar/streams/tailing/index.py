@@ -11,7 +11,7 @@ from logsidecar.streams.stream import Stream
 class FileIndex:
     def __init__(self, root: Path) -> None:
         self.by_directory: defaultdict[str, dict[str, Stream]] = defaultdict(dict)  # then by path
-        self.by_inode: dict[int, Stream] = {}
+        self.by_inode: dict[int, tuple[Stream, ...]] = {}  # filesystems share numbers
         self.unplaced: set[Stream] = set()  # no longer where they were
         self.settled: set[str] = set()  # directories that need no listing until they change
         self.unreadable: set[str] = set()
@@ -30,7 +30,8 @@ class FileIndex:
             self.unplace(previous)
         stream.move(path)
         self.by_directory[os.path.dirname(path)][path] = stream
-        self.by_inode[stream.identity.inode] = stream
+        if stream not in (others := self.by_inode.get(stream.identity.inode, ())):
+            self.by_inode[stream.identity.inode] = (stream, *others)
 
     def unplace(self, stream: Stream) -> None:
         if not stream.closed:
@@ -40,8 +41,9 @@ class FileIndex:
 
     def forget(self, stream: Stream) -> None:
         self._remove(stream)
-        if self.by_inode.get(stream.identity.inode) is stream:
-            del self.by_inode[stream.identity.inode]
+        sharing = self.by_inode.pop(stream.identity.inode, ())
+        if others := tuple(each for each in sharing if each is not stream):
+            self.by_inode[stream.identity.inode] = others
 
     def _remove(self, stream: Stream) -> None:
         self.unplaced.discard(stream)

@@ -108,8 +108,7 @@ class LiveFiles:
         if stream.closed or stream.frozen:
             return False
         try:
-            fd = self.descriptors.peek(stream)
-            status = os.lstat(self._prefix + stream.path) if fd is None else os.fstat(fd)
+            status = self._status(stream, last=last)
             seen = stream.size, stream.mtime_ns, stream.identity.inode
             changed = (status.st_size, files.modified_ns(status), status.st_ino) != seen
             if changed or stream.presized:
@@ -129,6 +128,13 @@ class LiveFiles:
         self.index.unreadable.discard(stream.path)
         return changed
 
+    def _status(self, stream: Stream, *, last: bool) -> os.stat_result:
+        if (fd := self.descriptors.peek(stream)) is not None:
+            return files.current_status(fd) if last else os.fstat(fd)
+        if last:
+            files.revalidate(self.root / stream.path)
+        return os.lstat(self._prefix + stream.path)
+
     def _examine(self, stream: Stream, *, last: bool = False) -> None:
         fd = self.descriptor(stream)
         if stream.intent:
@@ -137,6 +143,8 @@ class LiveFiles:
             lost = recovery.settle_intent(stream, fd)
             self._tell_of_loss(stream, lost, recovery.DIED_IN_A_TRUNCATE)
         status = os.fstat(fd)
+        if status.st_size < (stream.size or 0):  # a cached size can lag behind one seen before
+            status = files.current_status(fd)
         if not (self._grow(stream, fd, status, last=last) or self._rewind(stream, fd, status)):
             self.restart(stream)
             return

@@ -61,7 +61,7 @@ class Tracker:
     def look_at_everything(self) -> None:
         for stream in self._catalog.live():
             self._live.refresh(stream, last=True)
-        self._discovery.scan()
+        self._discovery.scan(last=True)
 
     def _choose_mode(self, now: float) -> None:
         since, written_then = self._window

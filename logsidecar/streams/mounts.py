@@ -1,0 +1,50 @@
+"""Which filesystem a file is on, and what kind that is."""
+
+import ctypes
+import os
+import struct
+import sys
+from pathlib import Path
+
+from logsidecar.streams import files
+
+_SHARED = {
+    0x5346414F: "afs",
+    0x19830326: "beegfs",
+    0x00C36400: "ceph",
+    0xFF534D42: "cifs",
+    0x65735546: "fuse",
+    0x01161970: "gfs2",
+    0x47504653: "gpfs",
+    0x0BD00BD0: "lustre",
+    0x00006969: "nfs",
+    0x7461636F: "ocfs2",
+    0xAAD7AAEA: "panfs",
+    0xFE534D42: "smb2",
+    0x01021997: "9p",
+    0x18031977: "wekafs",
+}
+
+
+def filesystem_type(fd: int) -> int | None:
+    """Linux's magic number for it."""
+    result = ctypes.create_string_buffer(256)
+    if sys.platform != "linux" or files.LIBC.fstatfs(fd, result):
+        return None
+    return int(struct.unpack_from("I", result)[0])
+
+
+def is_shared(fd: int) -> bool:
+    """Whether other hosts may have it mounted too."""
+    return filesystem_type(fd) in _SHARED
+
+
+def on_one_filesystem(root: Path, path: str, other: str) -> bool:
+    """Inode numbers tell files apart only within one. Neither file needs to exist any more."""
+    directories = {os.path.dirname(path), os.path.dirname(other)}
+    if len(directories) == 1:
+        return True
+    try:
+        return len({os.stat(files.nearest(root / each)).st_dev for each in directories}) == 1
+    except OSError:  # one has just been renamed
+        return True

@@ -1,0 +1,86 @@
+"""FUSE for real, which also plays NFS: its mounts cache sizes, and share no locks."""
+
+import signal
+import time
+
+import pytest
+
+from tests.support.fuse import shared
+from tests.support.scale import scaled
+from tests.support.sidecar import messages, wait_for
+from tests.support.writers import append, assert_same, lines, text
+
+LOG = "app.log"
+
+
+@pytest.fixture
+def server(tmp_path):
+    with shared(tmp_path) as made:
+        yield made
+
+
+@pytest.mark.parametrize("first_state", ["default", "own"])
+@pytest.mark.parametrize("second_name", ["b", "a"])
+def test_a_second_host_may_not_rotate_the_same_directory(
+    server, sidecars, sink, tmp_path, first_state, second_name
+):
+    (a, seen), (b, _) = server.mount("a"), server.mount("b")
+    state = {"state_dir": tmp_path / "state-a"} if first_state == "own" else {}
+    first = sidecars.start(a, program=server.program("a"), sink=sink.as_uri(), **state).ready()
+    second = {"program": server.program(second_name), "state_dir": tmp_path / "state-b"}
+
+    refused = sidecars.start(b, "--once", **second)
+    assert refused.process.wait(60) == 1
+    assert "on a) is rotating" in refused.stderr
+    assert sidecars.start(b, "--once", rotate_bytes=0, **second).process.wait(60) == 0
+
+    append(seen / LOG, text(LOG, 0, 100))
+    assert first.stop() == 0
+    assert_same(messages(sink), lines(LOG, 0, 100))
+    assert sidecars.start(b, "--once", **second).process.wait(60) == 0
+
+
+def test_a_host_takes_over_from_a_dead_one(server, sidecars, sink, tmp_path):
+    (a, seen), (b, _) = server.mount("a"), server.mount("b")
+    sidecars.start(a, program=server.program("a"), state_dir=tmp_path / "a").ready().kill()
+    append(seen / LOG, text(LOG, 0, 100))
+    second = {"program": server.program("b"), "state_dir": tmp_path / "b", "sink": sink.as_uri()}
+    assert sidecars.start(b, "--once", **second).process.wait(60) == 0
+    assert_same(messages(sink), lines(LOG, 0, 100))
+
+
+def test_a_host_that_was_taken_over_from_stops(server, sidecars, tmp_path):
+    (a, _), (b, _) = server.mount("a"), server.mount("b")
+    first = sidecars.start(a, program=server.program("a"), state_dir=tmp_path / "a").ready()
+    first.process.send_signal(signal.SIGSTOP)
+    sidecars.start(b, program=server.program("b"), state_dir=tmp_path / "b").ready()
+    assert first.stop(signal.SIGCONT) == 1
+    assert "on b) is rotating" in first.stderr
+
+
+def test_the_drain_asks_the_server_for_sizes_and_names(server, sidecars, sink, tmp_path):
+    (a, _), (_, other) = server.mount("a", cache_s=600), server.mount("b")
+    append(other / "sub" / LOG, text(LOG, 0, 100))
+    settings = {"state_dir": tmp_path / "state", "sink": sink.as_uri()}
+    sidecar = sidecars.start(a, program=server.program("a"), **settings).ready()
+    # A directory is listed again and again until it has been the same for two seconds.
+    settled_at = time.monotonic() + 4
+    wait_for(lambda: len(messages(sink)) == 100 and time.monotonic() > settled_at)
+    append(other / "sub" / LOG, text(LOG, 100, 200))
+    append(other / "sub" / "new.log", text("new", 0, 10))
+    assert sidecar.stop() == 0
+    assert_same(sorted(messages(sink)), sorted(lines(LOG, 0, 200) + lines("new", 0, 10)))
+
+
+def test_a_short_read_is_not_taken_for_a_truncation(server, sidecars, sink, tmp_path):
+    """While a file grows, about one read in a thousand is shorter than its size has just said."""
+    a, seen = server.mount("a")
+    settings = {"state_dir": tmp_path / "state", "sink": sink.as_uri()}
+    sidecar = sidecars.start(a, program=server.program("a"), **settings).ready()
+    count = scaled(20_000, 60_000)
+    with (seen / LOG).open("ab", buffering=0) as file:
+        for number in range(count):
+            file.write(text(LOG, number, number + 1))
+    assert sidecar.stop() == 0
+    assert "someone else" not in sidecar.stderr
+    assert_same(messages(sink), lines(LOG, 0, count))
