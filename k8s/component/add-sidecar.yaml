@@ -18,12 +18,16 @@ replacements:
   - source: {kind: Additions, name: logsidecar, fieldPath: "sidecar.env.[name=TZ]"}
     targets:
       - select: {group: ray.io, labelSelector: logsidecar/inject!=false}
-        fieldPaths: ['groups.*.template.spec.containers.0.env.[name=^TZ$|\$]']
+        fieldPaths:
+          - 'groups.*.template.spec.containers.0.env.[name=^TZ$|\$]'
+          - 'cluster.autoscalerOptions.env.[name=^TZ$|\$]' # unused while autoscaling is off
         options: {create: true}
   - source: {kind: Additions, name: logsidecar, fieldPath: sidecar.volumeMounts.0}
     targets:
       - select: {group: ray.io, labelSelector: logsidecar/inject!=false}
-        fieldPaths: ['groups.*.template.spec.containers.0.volumeMounts.[mountPath=^/tmp/ray/?$|\$]']
+        fieldPaths:
+          - 'groups.*.template.spec.containers.0.volumeMounts.[mountPath=^/tmp/ray/?$|\$]'
+          - 'cluster.autoscalerOptions.volumeMounts.[mountPath=^/tmp/ray/?$|\$]'
         options: {create: true}
   - source: {kind: Additions, name: logsidecar, fieldPath: volume.name}
     targets:

@@ -5,6 +5,11 @@ common:
     - {name: RAY_ROTATION_MAX_BYTES, value: "0"}
     - {name: TZ, value: UTC}
 head:
+  autoscalerOptions: # unused while autoscaling is off; KubeRay would give it a volume of its own
+    env:
+      - {name: TZ, value: UTC}
+    volumeMounts:
+      - {name: log-volume, mountPath: /tmp/ray}
   initContainers: &sidecar
     - name: logsidecar
       image: logsidecar:0.2.0

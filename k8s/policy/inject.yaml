@@ -1,5 +1,6 @@
 # Adds the sidecar to every new Ray pod in namespaces labelled logsidecar/inject=true.
-# On Kubernetes 1.36 and later, change v1beta1 to v1 in both objects. Set the image below.
+# Set the image below. This file is for Kubernetes 1.34 and 1.35; from 1.36 on, apply the folder
+# with `kubectl apply -k`.
 apiVersion: admissionregistration.k8s.io/v1beta1
 kind: MutatingAdmissionPolicy
 metadata:
@@ -16,12 +17,12 @@ spec:
         - {key: logsidecar/inject, operator: NotIn, values: ["false"]}
   matchConditions:
     - name: has-no-sidecar-yet
-      expression: >-
+      expression: |-
         !object.spec.containers.exists(c, c.name == "logsidecar") &&
         !object.spec.?initContainers.orValue([]).exists(c, c.name == "logsidecar")
     # A subPathExpr refers to Ray's variables. The sidecar lacks them and would never start.
     - name: mount-can-be-shared
-      expression: >-
+      expression: |-
         !object.spec.containers[0].?volumeMounts.orValue([]).exists(m,
           m.mountPath in ["/tmp/ray", "/tmp/ray/"] && has(m.subPathExpr))
   variables:
@@ -30,16 +31,35 @@ spec:
     - name: ray
       expression: object.spec.containers[0]
     - name: rayMounts
-      expression: >-
+      expression: |-
         variables.ray.?volumeMounts.orValue([]).filter(m, m.mountPath in ["/tmp/ray", "/tmp/ray/"])
+    # KubeRay adds a mount at /tmp/ray beside one at /tmp/ray/, and the later hides the earlier.
+    - name: rayMount
+      expression: variables.rayMounts[size(variables.rayMounts) - 1]
     - name: rayEnv
       expression: variables.ray.?env.orValue([])
     - name: rotationIndex
       expression: variables.rayEnv.map(e, e.name).lastIndexOf("RAY_ROTATION_MAX_BYTES")
     - name: zoneIndex
       expression: variables.rayEnv.map(e, e.name).lastIndexOf("TZ")
+    - name: zonePath
+      expression: |-
+        "/spec/containers/0/env/" +
+          string(variables.zoneIndex < 0 ? size(variables.rayEnv) : variables.zoneIndex)
+    # KubeRay adds this container to the head, with neither Ray's zone nor Ray's volume.
+    - name: autoscalerIndex
+      expression: object.spec.containers.map(c, c.name).indexOf("autoscaler")
+    - name: autoscaler
+      expression: object.spec.containers[variables.autoscalerIndex]
+    - name: autoscalerPath
+      expression: '"/spec/containers/" + string(variables.autoscalerIndex) + "/"'
+    # They are removed by index, so the later one must go first.
+    - name: autoscalerMounts
+      expression: |-
+        ["/tmp/ray", "/tmp/ray/"].map(path,
+          variables.autoscaler.?volumeMounts.orValue([]).map(m, m.mountPath).indexOf(path))
     - name: uid
-      expression: >-
+      expression: |-
         variables.ray.?securityContext.?runAsUser
           .or(object.spec.?securityContext.?runAsUser).orValue(1000)
   mutations:
@@ -105,8 +125,8 @@ spec:
             "terminationMessagePolicy": dyn("FallbackToLogsOnError"),
             "volumeMounts": dyn([size(variables.rayMounts) == 0 ?
               {"name": "logsidecar", "mountPath": "/tmp/ray"} :
-              {"name": string(variables.rayMounts[0].name), "mountPath": "/tmp/ray",
-                "subPath": string(variables.rayMounts[0].?subPath.orValue(""))}])
+              {"name": string(variables.rayMount.name), "mountPath": "/tmp/ray",
+                "subPath": string(variables.rayMount.?subPath.orValue(""))}])
           }}] +
 
           (size(variables.rayMounts) > 0 ? [] : [
@@ -116,6 +136,10 @@ spec:
               value: {"name": "logsidecar", "mountPath": "/tmp/ray"}}
           ]) +
 
+          (variables.zoneIndex >= 0 ? [] :
+            [JSONPatch{op: "add", path: variables.zonePath, value: {"name": "TZ", "value": "UTC"}}]) +
+          [JSONPatch{op: "copy", path: "/spec/initContainers/0/env/-", from: variables.zonePath}] +
+
           [JSONPatch{
             op: variables.rotationIndex < 0 ? "add" : "replace",
             path: "/spec/containers/0/env/" +
@@ -123,11 +147,18 @@ spec:
             value: {"name": "RAY_ROTATION_MAX_BYTES", "value": "0"}
           }] +
 
-          (variables.zoneIndex < 0 ?
-            ["/spec/containers/0/env/-", "/spec/initContainers/0/env/-"].map(path,
-              JSONPatch{op: "add", path: path, value: {"name": "TZ", "value": "UTC"}}) :
-            [JSONPatch{op: "copy", path: "/spec/initContainers/0/env/-",
-              from: "/spec/containers/0/env/" + string(variables.zoneIndex)}])
+          (variables.autoscalerIndex < 0 ? [] :
+            (has(variables.autoscaler.env) ? [] :
+              [JSONPatch{op: "add", path: variables.autoscalerPath + "env", value: []}]) +
+            (has(variables.autoscaler.volumeMounts) ? [] :
+              [JSONPatch{op: "add", path: variables.autoscalerPath + "volumeMounts", value: []}]) +
+            [variables.autoscaler.?env.orValue([]).map(e, e.name).lastIndexOf("TZ")].map(i, i >= 0,
+              JSONPatch{op: "remove", path: variables.autoscalerPath + "env/" + string(i)}) +
+            [variables.autoscalerMounts.max(), variables.autoscalerMounts.min()].map(i, i >= 0,
+              JSONPatch{op: "remove", path: variables.autoscalerPath + "volumeMounts/" + string(i)}) +
+            [JSONPatch{op: "copy", path: variables.autoscalerPath + "env/-", from: variables.zonePath},
+              JSONPatch{op: "copy", path: variables.autoscalerPath + "volumeMounts/-",
+                from: "/spec/initContainers/0/volumeMounts/0"}])
 ---
 apiVersion: admissionregistration.k8s.io/v1beta1
 kind: MutatingAdmissionPolicyBinding

@@ -11,10 +11,32 @@ CLUSTER_PATH = {
     "RayCronJob": ["spec", "jobTemplate", "rayClusterSpec"],
     "RayService": ["spec", "rayClusterConfig"],
 }
+AUTOSCALER_OPTIONS = {
+    "default": {},
+    "its-own": {
+        "env": [{"name": "TZ", "value": "Asia/Tokyo"}, {"name": "MY_TZ", "value": "kept"}],
+        "volumeMounts": [
+            {"name": "log-volume", "mountPath": "/tmp/ray/"},
+            {"name": "log-volume", "mountPath": "/kept"},
+        ],
+    },
+}
 
 
 def cluster_spec(manifest):
     return reduce(dict.get, CLUSTER_PATH[manifest["kind"]], manifest)
+
+
+def autoscaled(manifest, options):
+    """With the autoscaler, and the head's logs on a volume that KubeRay would not give it."""
+    cluster = cluster_spec(manifest)
+    cluster["enableInTreeAutoscaling"] = True
+    if options:
+        cluster["autoscalerOptions"] = deepcopy(options)
+    head = cluster["headGroupSpec"]["template"]["spec"]
+    head["volumes"] = [{"name": "log-volume", "emptyDir": {}}]
+    head["containers"][0]["volumeMounts"] = [{"name": "log-volume", "mountPath": "/tmp/ray"}]
+    return manifest
 
 
 def pod(spec, labels=None):
@@ -34,7 +56,22 @@ def ray_pods(manifest):
             "ray.io/node-type": "worker" if "groupName" in group else "head",
         }
         pods[name] = pod(group["template"]["spec"], labels)
+    if cluster.get("enableInTreeAutoscaling"):
+        _add_autoscaler(pods["headgroup"]["spec"], cluster.get("autoscalerOptions", {}))
     return pods
+
+
+def _add_autoscaler(spec, options):
+    """KubeRay gives `ray-logs` to each of the two that mounts nothing at exactly /tmp/ray."""
+    ray = spec["containers"][0]
+    autoscaler = {"name": "autoscaler", "image": ray["image"]} | deepcopy(options)
+    spec["containers"].append(autoscaler)
+    for container in (ray, autoscaler):
+        mounts = container.setdefault("volumeMounts", [])
+        if "/tmp/ray" not in (mount["mountPath"] for mount in mounts):
+            mounts.append({"name": "ray-logs", "mountPath": "/tmp/ray"})
+            if "ray-logs" not in (volume["name"] for volume in spec.setdefault("volumes", [])):
+                spec["volumes"].append({"name": "ray-logs", "emptyDir": {}})
 
 
 def sidecar_of(pod):
@@ -53,7 +90,8 @@ def assert_fixed(pod):
         "name": "RAY_ROTATION_MAX_BYTES",
         "value": "0",
     }
-    assert named(ray["env"], "TZ") == named(sidecar["env"], "TZ")
-    for field in ("name", "subPath"):
-        assert ray_mount(ray).get(field) == ray_mount(sidecar).get(field)
+    for writer in [ray, *(c for c in pod["spec"]["containers"] if c["name"] == "autoscaler")]:
+        assert named(writer.get("env", []), "TZ") == named(sidecar["env"], "TZ")
+        for field in ("name", "subPath"):
+            assert ray_mount(writer).get(field) == ray_mount(sidecar).get(field)
     assert len(named(pod["spec"]["volumes"], ray_mount(ray)["name"])) == 2, "a name and a source"

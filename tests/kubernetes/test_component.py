@@ -1,15 +1,15 @@
 """The kustomize component, on clusters that it has not seen."""
 
-import os
 from copy import deepcopy
 from pathlib import Path
 
 import pytest
-import yaml
 
 from tests.kubernetes.pods import (
+    AUTOSCALER_OPTIONS,
     CLUSTER_PATH,
     assert_fixed,
+    autoscaled,
     cluster_spec,
     ray_mount,
     ray_pods,
@@ -30,18 +30,6 @@ def users(kind="RayCluster"):
     return cluster | nested | {"kind": kind}
 
 
-@pytest.fixture
-def patch(tmp_path):
-    def build(*objects):
-        (tmp_path / "mine.yaml").write_text(yaml.safe_dump_all(objects))
-        component = os.path.relpath(K8S / "component", tmp_path)
-        kustomization = {"resources": ["mine.yaml"], "components": [component]}
-        (tmp_path / "kustomization.yaml").write_text(yaml.safe_dump(kustomization))
-        return load(tmp_path)
-
-    return build
-
-
 @pytest.mark.parametrize("kind", KINDS)
 def test_the_head_and_every_group_are_fixed_and_accepted(patch, api, kind):
     [patched] = patch(users(kind))
@@ -57,6 +45,9 @@ def test_the_head_and_every_group_are_fixed_and_accepted(patch, api, kind):
 def without_additions(manifest):
     manifest = deepcopy(manifest)
     cluster = cluster_spec(manifest)
+    autoscaler = cluster.setdefault("autoscalerOptions", {})
+    drop(autoscaler, "env", "name", "TZ")
+    drop(autoscaler, "volumeMounts", "mountPath", "/tmp/ray", "/tmp/ray/")
     for group in [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]:
         spec = group["template"]["spec"]
         drop(spec, "initContainers", "name", "logsidecar")
@@ -88,6 +79,16 @@ def test_all_who_shared_a_volume_of_another_name_still_share_one(patch):
 def test_a_volume_named_ray_logs_keeps_its_source(patch):
     volumes = ray_pods(patch(users())[0])["own-disk"]["spec"]["volumes"]
     assert volumes == [{"name": "ray-logs", "persistentVolumeClaim": {"claimName": "scratch"}}]
+
+
+@pytest.mark.parametrize("options", AUTOSCALER_OPTIONS.values(), ids=AUTOSCALER_OPTIONS)
+def test_the_autoscaler_shares_the_zone_and_the_volume(patch, api, options):
+    cluster = autoscaled(users(), options)
+    [patched] = patch(cluster)
+    api.admit(patched)
+    head = api.admit(ray_pods(patched)["headgroup"])
+    assert_fixed(head)
+    assert without_additions(patched) == without_additions(cluster)
 
 
 def test_a_cluster_without_workers(patch):

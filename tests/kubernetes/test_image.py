@@ -1,28 +1,17 @@
 """The image, confined as in a pod. There is no kubelet: the tests start and stop the containers."""
 
 import json
-import shutil
 from pathlib import Path
 
 import pytest
 
 from logsidecar.settings import load_settings
-from tests.kubernetes.containers import Engine
 from tests.kubernetes.scraping import fetch, scrape
 from tests.kubernetes.tools import component_sidecar, run, sidecar_variables
 from tests.support.ports import free_ports
 from tests.support.sidecar import REPOSITORY, cli, read_ndjson, wait_for
 
 WRITER = Path(__file__).with_name("numbered_writer.py")
-
-
-@pytest.fixture(scope="module")
-def built(tmp_path_factory):
-    home = tmp_path_factory.mktemp("c")  # short, as podman limits the length of its paths
-    engine = Engine(home)
-    engine.build()
-    yield engine
-    shutil.rmtree(home)
 
 
 @pytest.fixture

@@ -117,17 +117,27 @@ def helm_pods():
     path = K8S / "helm/values.yaml"
     if chart := os.environ.get("TEST_RAY_CHART"):
         third_group = "--set=additionalWorkerGroups.smallGroup.disabled=false"
-        rendered = run("helm", "template", chart, "--values", path, third_group).stdout
+        autoscaler = "--set=head.enableInTreeAutoscaling=true"
+        rendered = run("helm", "template", chart, "--values", path, third_group, autoscaler).stdout
         return list(ray_pods(yaml.safe_load(rendered)).values())
     [values] = load(path)
     defaults = {"volumes": [{"name": "log-volume", "emptyDir": {}}], "volumeMounts": CHART_MOUNTS}
     groups = [defaults | values["head"], defaults | values["worker"]]
-    pods = []
+    specs = []
     for group in [*groups, *values["additionalWorkerGroups"].values()]:
         ray = {"name": "ray", "image": "rayproject/ray", "env": values["common"]["containerEnv"]}
         spec = {field: group[field] for field in ("initContainers", "volumes")}
-        pods.append(pod(spec | {"containers": [ray | {"volumeMounts": group["volumeMounts"]}]}))
-    return pods
+        spec["containers"] = [ray | {"volumeMounts": group["volumeMounts"]}]
+        specs.append({"template": {"spec": spec}})
+    head, *workers = specs
+    cluster = {
+        "enableInTreeAutoscaling": True,
+        "autoscalerOptions": values["head"].get("autoscalerOptions", {}),
+        "headGroupSpec": head,
+        "workerGroupSpecs": [each | {"groupName": f"g{n}"} for n, each in enumerate(workers)],
+    }
+    manifest = {"kind": "RayCluster", "metadata": {"name": "mine"}, "spec": cluster}
+    return list(ray_pods(manifest).values())
 
 
 def test_the_helm_values_give_each_group_the_components_sidecar(api):

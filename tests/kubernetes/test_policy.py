@@ -5,15 +5,26 @@ from pathlib import Path
 import pytest
 
 from tests.kubernetes.api_server import RESTRICTED
-from tests.kubernetes.pods import assert_fixed, ray_mount, ray_pods, sidecar_of
+from tests.kubernetes.pods import (
+    AUTOSCALER_OPTIONS,
+    assert_fixed,
+    autoscaled,
+    ray_mount,
+    ray_pods,
+    sidecar_of,
+)
 from tests.kubernetes.tools import K8S, component_sidecar, load, named
 from tests.support.sidecar import wait_for
 
 INJECT = {"logsidecar/inject": "true"}
 
 
+def users_cluster():
+    return load(Path(__file__).with_name("users_cluster.yaml"))[0]
+
+
 def users_pods():
-    return ray_pods(load(Path(__file__).with_name("users_cluster.yaml"))[0])
+    return ray_pods(users_cluster())
 
 
 @pytest.fixture(scope="module")
@@ -85,6 +96,28 @@ def test_a_zone_from_a_config_map_is_shared(inject, head):
     zone = {"name": "TZ", "valueFrom": {"configMapKeyRef": {"name": "site", "key": "zone"}}}
     head["spec"]["containers"][0]["env"] = [zone]
     assert named(sidecar_of(inject(head))["env"], "TZ") == zone
+
+
+@pytest.mark.parametrize(
+    "zone", [[], [{"name": "TZ", "value": "Europe/Paris"}]], ids=["utc", "set"]
+)
+@pytest.mark.parametrize("options", AUTOSCALER_OPTIONS.values(), ids=AUTOSCALER_OPTIONS)
+def test_the_autoscaler_shares_the_zone_and_the_volume(inject, options, zone):
+    head = ray_pods(autoscaled(users_cluster(), options))["headgroup"]
+    ray = head["spec"]["containers"][0]
+    ray["env"] = zone
+    ray_mount(ray)["subPath"] = "ray"
+    injected = inject(head)
+    assert_fixed(injected)
+    assert ray_mount(sidecar_of(injected))["name"] == "log-volume"
+    autoscaler = named(injected["spec"]["containers"], "autoscaler")
+    for field, [_, kept] in options.items():
+        assert kept in autoscaler[field]
+
+
+def test_the_folder_builds_the_same_policy_in_the_stable_version():
+    stable = {"apiVersion": "admissionregistration.k8s.io/v1"}
+    assert load(K8S / "policy") == [each | stable for each in load(K8S / "policy/inject.yaml")]
 
 
 def test_a_restricted_pod_stays_restricted(inject):
