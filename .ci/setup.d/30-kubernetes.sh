@@ -1,7 +1,8 @@
 # shellcheck shell=bash
-# What tests/kubernetes needs: a base image, container tools, promtool and an API server.
+# What tests/kubernetes needs: a base image, container tools, promtool and a node.
 
 apt_install buildah podman runc debootstrap prometheus
+apt_install busybox-static catatonit containerd containernetworking-plugins iptables openssl
 
 # Stands in for python:slim, so that the tests need no image registry.
 make_base_rootfs() (
@@ -23,5 +24,5 @@ make_base_rootfs() (
 export TEST_BASE_ROOTFS=$TOOLS/bookworm-python.tar
 [[ -f $TEST_BASE_ROOTFS ]] || make_base_rootfs
 
-conda_install kubernetes kubernetes-server=1.34 kubernetes-client=1.34 etcd docker-compose
+conda_install kubernetes kubernetes-{server,node,client}=1.34 etcd docker-compose
 export TEST_KUBERNETES_BIN=$TOOLS/kubernetes/bin

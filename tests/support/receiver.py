@@ -38,17 +38,17 @@ class Request:
 class Receiver:
     """`stop()` makes it refuse connections, and `start()` brings it back on the same port."""
 
-    def __init__(self, respond=None, tls=None):
+    def __init__(self, respond=None, tls=None, host="127.0.0.1"):
         self.respond = respond or (lambda request: 200)
         self.requests = []
         self.tls = tls
-        self.port = 0
+        self.host, self.port = host, 0
         self._server = None
         self._reservation = None
 
     @property
     def url(self):
-        return f"{'https' if self.tls else 'http'}://127.0.0.1:{self.port}"
+        return f"{'https' if self.tls else 'http'}://{self.host}:{self.port}"
 
     @property
     def records(self):
@@ -73,7 +73,7 @@ class Receiver:
             # Bound but not listening: nobody else is given the port meanwhile.
             self._reservation = socket.socket()
             self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-            self._reservation.bind(("127.0.0.1", self.port))
+            self._reservation.bind((self.host, self.port))
 
     def _release_port(self):
         if self._reservation:
@@ -92,7 +92,7 @@ class _Server(ThreadingHTTPServer):
     request_queue_size = 128
 
     def __init__(self, receiver):
-        super().__init__(("127.0.0.1", receiver.port), _Handler)
+        super().__init__((receiver.host, receiver.port), _Handler)
         self.receiver = receiver
         self.stopped = threading.Event()
         self.connections = set()

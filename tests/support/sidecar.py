@@ -19,7 +19,7 @@ REPOSITORY = Path(__file__).parents[2]
 LOGSIDECAR = (sys.executable, "-m", "logsidecar")
 
 
-def wait_for(condition, what="a condition", timeout=60):
+def wait_for(condition, what="a condition", timeout=60, pause=0.02):
     deadline = time.monotonic() + timeout
     while True:
         started = time.thread_time()
@@ -27,7 +27,7 @@ def wait_for(condition, what="a condition", timeout=60):
             return result
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         # A costly condition must leave the CPU to what it waits for.
-        time.sleep(max(0.02, 2 * (time.thread_time() - started)))
+        time.sleep(max(pause, 2 * (time.thread_time() - started)))
 
 
 def environment(env=None, **settings):
