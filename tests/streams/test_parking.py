@@ -1,5 +1,6 @@
 """Closed streams that leave memory, against a model that keeps them all."""
 
+import errno
 import itertools
 import random
 import sqlite3
@@ -9,6 +10,7 @@ import pytest
 from logsidecar.streams import Catalog, Cursor, Fingerprint, Piece, Segment, Stream
 from logsidecar.streams.model import new_id
 from logsidecar.streams.state import database, parking, tables
+from tests.support.stores import open_store
 
 SINKS = ("a", "b")
 AWAKE = 4
@@ -49,34 +51,56 @@ def deliver(catalog, sink):
     return lags
 
 
+def passes_over(catalog, unwanted, passed):
+    """As a sink with INCLUDE does, the moment that it hears of a file that it does not want."""
+
+    def listener(stream):
+        if stream.id in unwanted and catalog.holds(stream) and (lag := stream.lag_bytes("b")):
+            stream.move_cursor("b", Cursor(stream.end))
+            passed("b", stream, lag)
+
+    catalog.listeners.append(listener)
+
+
 @pytest.mark.parametrize("seed", range(40))
 def test_lag_and_pinned_segments_do_not_depend_on_what_is_in_memory(seed):
     chance, catalog = random.Random(seed), new_catalog()
-    lag, lacked = dict.fromkeys(SINKS, 0), {}
+    lag, lacked, unwanted = dict.fromkeys(SINKS, 0), {}, set()
+
+    def passed(sink, stream, size):
+        lag[sink] -= size
+        for each in lacked.values():
+            each[sink].discard(stream.id)
+
+    passes_over(catalog, unwanted, passed)
     for step in chance.choices(["finish", "deliver", "drop", "save", "restart"], k=120):
         if step == "finish":
             lost = chance.choice([0, 0, 3])
             name, ids = finish_files(catalog, chance.randint(1, 9), lost)
             lacked[name] = {sink: set(ids) for sink in SINKS}
             lag = {sink: size + len(ids) * (10 + lost) for sink, size in lag.items()}
+            unwanted.update(ids[:: chance.randint(1, 9)] if seed % 2 else ())
         elif step == "deliver":
             sink = chance.choices(SINKS, [5, 1])[0]
             for stream, size in deliver(catalog, sink).items():
-                lag[sink] -= size
-                for each in lacked.values():
-                    each[sink].discard(stream.id)
+                passed(sink, stream, size)
         elif step == "drop" and lacked:
             del lacked[name := chance.choice(sorted(lacked))]
             catalog.remove_segment(catalog.segments[name], "full", dropped=True)
         elif step != "drop":
             catalog.save()
             assert len(catalog.streams) <= 2 * AWAKE
-            catalog = Catalog(catalog.connection, SINKS) if step == "restart" else catalog
+            if step == "restart":
+                passes_over(catalog := Catalog(catalog.connection, SINKS), unwanted, passed)
         assert {sink: catalog.lag_bytes(sink) for sink in SINKS} == lag
         for name, ids in lacked.items():
             assert catalog.sinks_lacking(catalog.segments[name]) == {s for s in SINKS if ids[s]}
+    assert_all_can_be_delivered(catalog)
+
+
+def assert_all_can_be_delivered(catalog):
     for sink in SINKS:
-        while deliver(catalog, sink):
+        while catalog.parking.wake_next(sink) + list(deliver(catalog, sink)):
             catalog.save()
         assert catalog.lag_bytes(sink) == 0
     catalog.save()
@@ -145,3 +169,37 @@ def test_a_parked_row_that_is_damaged_fails_the_next_save_as_damage():
     with pytest.raises(sqlite3.DatabaseError) as raised:
         catalog.save()
     assert database.is_damage(raised.value)
+
+
+@pytest.mark.parametrize("has_room", [False, True])
+@pytest.mark.parametrize("parked", ["before", "after"])
+def test_parked_streams_wake_after_a_start_on_a_full_disk(logs, monkeypatch, parked, has_room):
+    def no_room(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def finish(catalog):
+        catalog.new_sinks.clear()
+        for _ in range(6):
+            finish_files(catalog, 3)
+
+    if parked == "before":
+        with open_store(logs) as store:
+            finish(store.catalog)
+    monkeypatch.setattr("logsidecar.streams.store.recover_archive", lambda *_, **__: 0)
+    with_room = database.open_for_writing
+    with monkeypatch.context() as full:
+        full.setattr(database, "open_for_writing", no_room)
+        with open_store(logs) as store:
+            if has_room:
+                full.setattr(database, "open_for_writing", with_room)
+            store.keep_alive()
+            assert store.state.on_disk == has_room
+            if parked == "after":
+                finish(store.catalog)
+                store.keep_alive()
+            assert store.catalog.parking.backlogs["default"].streams
+            sent = []
+            while lags := deliver(store.catalog, "default"):
+                sent += lags.values()
+                store.keep_alive()
+            assert sent == [10] * 18

@@ -44,6 +44,16 @@ class Catalog(Ledger):
             self.enter(stream)
         self._wake_for(self.sinks)
 
+    @property
+    def connection(self) -> sqlite3.Connection:
+        """It is replaced when a full disk has room again."""
+        return self._connection
+
+    @connection.setter
+    def connection(self, connection: sqlite3.Connection) -> None:
+        tables.add_functions(connection)
+        self._connection = connection
+
     def _load_sink(self, name: str) -> None:
         if SINK + name not in self._documents:
             self.new_sinks.add(name)

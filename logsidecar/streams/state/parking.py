@@ -72,8 +72,8 @@ class Parking:
             found = (tables.stream(db, key, sinks, self._catalog) for key in keys)
             woken = list(filter(None, found))
             for stream in woken:
+                self._book(stream, -1)  # first, as a listener may move its cursors
                 self._catalog.enter(stream)
-                self._book(stream, -1)
         return woken
 
     def wake_next(self, sink: str) -> list[Stream]:

@@ -24,6 +24,11 @@ _ONLY_IN_SEGMENT = """IN (SELECT stream FROM pieces AS own WHERE segment = ?1 AN
     (SELECT 1 FROM pieces WHERE stream = own.stream AND segment != ?1))"""
 
 
+def add_functions(db: Connection) -> None:
+    """Each connection needs these before it can tell what a sink lacks."""
+    db.create_function("has_all", 5, has_all)
+
+
 def meta(db: Connection) -> dict[str, Any]:
     return {key: json.loads(text) for key, text in db.execute("SELECT key, document FROM meta")}
 
@@ -84,7 +89,6 @@ def _cursor(offset: int, context: str | None, racy_cuts: int, waiting: int) -> C
 
 def backlog(db: Connection, sink: str, but_not: Iterable[str]) -> tuple[int, int, Counter[str]]:
     """Of the closed streams that a sink lacks: how many, the bytes, and the pieces by segment."""
-    db.create_function("has_all", 5, has_all)
     others, values = "id NOT IN (SELECT value FROM json_each(?2))", (sink, to_json([*but_not]))
     query = (
         f"SELECT count(*), total(end - {_OFFSET}) FROM {_WITH_CURSOR} WHERE {_LACKED} AND {others}"
