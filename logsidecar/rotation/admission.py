@@ -4,7 +4,6 @@ Each live file takes memory. Without this, a start on a directory full of dead f
 them all in before it removed the first.
 """
 
-import sys
 import time
 from collections.abc import Callable
 
@@ -28,19 +27,25 @@ class Admission:
     def review(self, *, is_removing: bool = False) -> None:
         """No file waits for room that is not coming. With little CPU, one removal can be slow."""
         discovery, settings, catalog = self._discovery, self._settings, self._catalog
-        if not discovery.is_holding_back or self._removed != catalog.totals.removed_files:
+        has_removed = self._removed != catalog.totals.removed_files
+        if not discovery.is_holding_back or has_removed:
             self._removed, self._moved_at = catalog.totals.removed_files, self._now()
         if not discovery.is_holding_back:
             if catalog.live_count <= settings.max_files:
                 discovery.max_live = self._usual
             return
         patience_s = min(settings.finished_after + _PATIENCE_S, _LONGEST_WAIT_S)
-        if not any(policy.may_remove(settings, stream) for stream in catalog.live()):
-            discovery.max_live = sys.maxsize
+        one_step = catalog.live_count + self._usual
+        if not has_removed and discovery.max_live < one_step and self._all_must_stay():
+            # Those that wait may be removable, so they too come in a step at a time.
+            discovery.max_live, self._moved_at = one_step, self._now()
         elif self._now() - self._moved_at > patience_s and not is_removing:
-            discovery.max_live, self._moved_at = 2 * catalog.live_count, self._now()
+            discovery.max_live, self._moved_at = 2 * discovery.max_live, self._now()
             message = f"{catalog.live_count} files are live and none can be removed"
             self._warnings.warn("stalled", f"{message}, so memory grows past what MAX_FILES allows")
         else:
             message = "there are more files than MAX_FILES; the rest are read"
             self._warnings.warn("waiting", f"{message} as finished ones are archived")
+
+    def _all_must_stay(self) -> bool:
+        return not any(policy.may_remove(self._settings, each) for each in self._catalog.live())

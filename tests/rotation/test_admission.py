@@ -1,0 +1,41 @@
+"""How many of the files that wait are let in, when no live one can make room."""
+
+import pytest
+
+from logsidecar.rotation.admission import Admission
+from tests.rotation.test_budget import worker
+from tests.support.stores import Clock, open_store
+from tests.support.writers import append
+
+
+@pytest.fixture(autouse=True)
+def room_for_ten(monkeypatch):
+    monkeypatch.setattr("logsidecar.streams.store._SPARE_FILES", 5)
+
+
+def live_after(store, admission, reviews=1):
+    for _ in range(reviews):
+        admission.review()
+    store.discovery.scan()
+    return store.catalog.live_count
+
+
+@pytest.mark.parametrize("reviews", [1, 3])
+def test_the_removal_of_every_live_file_lets_in_no_more_than_usual(logs, reviews):
+    for number in range(50):
+        append(logs / worker(number), b"")
+    with open_store(logs, max_files=5) as store:
+        admission = Admission(store, Clock())
+        for stream in store.catalog.live():
+            (logs / stream.path).unlink()
+            store.live.close(stream, "")
+            store.catalog.totals.removed_files += 1
+        assert live_after(store, admission, reviews) == 10
+
+
+def test_files_that_must_stay_come_in_a_step_at_a_time(logs):
+    for number in range(35):
+        append(logs / f"{number}.log", b"")
+    with open_store(logs, max_files=5) as store:
+        admission = Admission(store, Clock())
+        assert [live_after(store, admission, 2) for _ in range(3)] == [20, 30, 35]
