@@ -31,7 +31,7 @@ class Store:
             self.state = StateDirectory(settings, held.enter_context(contextlib.ExitStack()))
             self.catalog = catalog = self.state.catalog
             self.archive = archive.Archive(settings.state_dir, catalog)
-            self._thinning = Thinning(catalog)
+            self._thinning = Thinning(catalog, settings.rotate_bytes)
             self.rebuilt = False  # the state was lost, so nobody knows what the sinks have
             self.live = self._recover()
             held.callback(self.live.descriptors.release_all)
@@ -77,7 +77,7 @@ class Store:
         if not self.state.on_disk and self.state.move_to_disk():
             self._first_scan()
             log.info("the disk has room again, and the state is saved")
-        if self.state.save() and not self.settings.rotate_bytes:
+        if self.state.save():
             self._thinning.step()
 
     def close(self, *, save: bool = True) -> None:

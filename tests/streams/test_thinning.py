@@ -4,6 +4,8 @@ import bisect
 import os
 import time
 
+import pytest
+
 from logsidecar.streams.state import tables, thinning
 from logsidecar.units import NS_PER_S
 from tests.support.stores import open_store
@@ -29,16 +31,19 @@ def test_the_marks_of_a_batch_in_flight_stay():
     assert 98 in gone
 
 
-def test_with_no_rotation_the_saved_marks_are_thinned(logs, monkeypatch):
+@pytest.mark.parametrize(("limit", "thinned"), [(0, True), ("64KiB", True), ("1MiB", False)])
+def test_the_saved_marks_are_thinned_beyond_the_limit(logs, monkeypatch, limit, thinned):
     append(logs / "a.log", b"")
     started_ns = time.time_ns()
-    with open_store(logs, rotate_bytes=0) as store:
+    with open_store(logs, rotate_bytes=limit) as store:
         monkeypatch.setattr(time, "time_ns", lambda: started_ns + 10**6 * NS_PER_S)
         [stream] = store.catalog.live()
         for second in range(1, 1500):
-            append(logs / "a.log", b"line\n")
+            append(logs / "a.log", b"line\n" * 20)
             os.utime(logs / "a.log", ns=(started_ns + second * NS_PER_S,) * 2)
             store.live.refresh(stream)
             if second % 100 == 0:
                 store.keep_alive()
-        assert 100 < len(tables.marks(store.catalog.connection, stream.id, 0, stream.end)) < 500
+        store.state.save()
+        count = len(tables.marks(store.catalog.connection, stream.id, 0, stream.end))
+        assert 100 < count < 500 if thinned else count == 1499

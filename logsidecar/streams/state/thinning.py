@@ -1,4 +1,4 @@
-"""Thins out the time marks of files that are never cut, which would otherwise pile up for ever."""
+"""Thins out the time marks of files that are not cut, which would otherwise pile up for ever."""
 
 import sqlite3
 import time
@@ -17,20 +17,21 @@ _STREAMS_AT_ONCE = 100
 
 
 class Thinning:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
+    def __init__(self, catalog: Catalog, rotate_bytes: int) -> None:
+        self._catalog, self._rotate_bytes = catalog, rotate_bytes
         self._started_ns = time.time_ns()
         self._thinned_ns: dict[str, int] = {}
 
     def step(self) -> None:
-        """Takes the streams that have grown for a while since their last turn."""
+        """Takes the streams over the limit that have grown for a while since their last turn."""
         catalog, thinned = self._catalog, self._thinned_ns
         for gone in thinned.keys() - catalog.streams.keys():
             del thinned[gone]
         due = [
             stream
             for stream in catalog.live()
-            if stream.last_mark[1] - thinned.get(stream.id, self._started_ns) > _EVERY_NS
+            if stream.unarchived_bytes > self._rotate_bytes
+            and stream.last_mark[1] - thinned.get(stream.id, self._started_ns) > _EVERY_NS
         ]
         for stream in due[:_STREAMS_AT_ONCE]:
             thinned[stream.id] = stream.last_mark[1]
