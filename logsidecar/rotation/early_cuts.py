@@ -78,7 +78,7 @@ class EarlyCuts:
         if stream.closed:
             raise FileNotFoundError
         limit, end = policy.limit(self._settings, stream), stream.end
-        oldest = max(stream.freed, end - (limit - 2 * policy.slack(limit)))
+        oldest = max(stream.freed, end - policy.kept(limit))
         with files.closing(os.dup(self._live.descriptor(stream))) as fd:
             start = await on_disk_thread(_start_of_last_lines, fd, stream.layout, oldest, end)
         count = _Count(end, end - start)

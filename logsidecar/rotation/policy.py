@@ -68,6 +68,11 @@ def slack(limit: int) -> int:
     return min(limit // 8, 8 * MIB)
 
 
+def kept(limit: int) -> int:
+    """What a punch at the limit leaves in place."""
+    return limit - 2 * slack(limit)
+
+
 def is_too_new(settings: Settings, stream: Stream) -> bool:
     recent = stream.found_at and time.monotonic() - stream.found_at < _NEW_FILE_GRACE_S
     return bool(recent) and role(settings, stream) is ray.Role.FOLLOWED

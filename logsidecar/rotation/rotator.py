@@ -116,10 +116,9 @@ class Rotator:
         self._note_overrun()
         for stream in sorted(due, key=lambda each: -each.uncut_bytes):
             limit = policy.limit(self._settings, stream)
-            slack = policy.slack(limit)
-            while await self.attempts.cut(stream, limit - 2 * slack):
+            while await self.attempts.cut(stream, policy.kept(limit)):
                 await self._check_budget()
-                if not last or due[stream] - stream.freed <= limit - slack:
+                if not last or due[stream] - stream.freed <= limit - policy.slack(limit):
                     break
         await self._holes.close()
         await self._let_go(exiting=False)
