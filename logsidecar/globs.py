@@ -5,6 +5,8 @@ import re
 from collections.abc import Iterable
 
 _BACKUP_NUMBER = re.compile(r"\.\d+\Z")
+# logrotate's numbers and dates, at the end of a name or before its extension.
+_BACKUP_MARK = re.compile(r"(\.\d+|[-._]\d{4}-?\d\d-?\d\d[\d_-]*)(?=(\.[A-Za-z]+)?\Z)")
 
 
 class Globs:
@@ -40,6 +42,12 @@ class Globs:
 
 def without_backup_number(path: str) -> str:
     return _BACKUP_NUMBER.sub("", path)
+
+
+def original_name(path: str) -> str:
+    """What `app.log.1`, `app.log-20260101` or `app.1.log` may be a backup of: `app.log`."""
+    directory, slash, name = path.rpartition("/")
+    return directory + slash + _BACKUP_MARK.sub("", name, count=1)
 
 
 def split_backup_number(path: str) -> tuple[str, int]:

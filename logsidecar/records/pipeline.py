@@ -21,9 +21,11 @@ from logsidecar.records.patterns import Allowance, UserPattern, reading
 from logsidecar.records.redaction import redactor
 from logsidecar.records.traces import FirstLines, Traces
 from logsidecar.settings import PREFIX, Settings, SinkOptions, SinkSettings
+from logsidecar.signatures import is_compressed
 
 # An offset, the bytes from there on, and their time marks.
 Bytes = tuple[int, bytes, Marks]
+_COMPRESSED = {"compressed": True}
 
 
 class Pipeline:
@@ -57,6 +59,8 @@ class Pipeline:
 
     def context_at(self, head: bytes, markers: Mapping[str, str]) -> Context:
         """For starting in mid-stream, given the stream's first bytes and the markers in force."""
+        if is_compressed(head):
+            return _COMPRESSED
         return _without_empty({"encoding": utf16_encoding(head), "markers": dict(markers)})
 
     def decode(
@@ -72,6 +76,8 @@ class Pipeline:
         Raises OutOfTime where a user's pattern would overdraw the allowance.
         """
         offset, data, marks = chunk
+        if context == _COMPRESSED or (offset == 0 and is_compressed(data)):
+            return Decoded([], offset + len(data), _COMPRESSED, filtered_bytes=len(data))
         if len(data) > CHUNK_BYTES:
             chunk, timing = (offset, data[:CHUNK_BYTES], marks), _with_more_to_come(timing)
         with reading(stream.file, allowance):

@@ -114,7 +114,7 @@ class Copier:
         shared: list[Stream] = []
         shared_bytes = 0
         for stream in streams:
-            goal = stream.end
+            goal = stream.file_end
             while goal - stream.archived > max_bytes and await self._archive_next([stream]):
                 pass
             if len(shared) == MAX_PIECES or shared_bytes + goal - stream.archived > max_bytes:
@@ -127,10 +127,10 @@ class Copier:
     async def _archive_next(self, streams: Sequence[Stream]) -> bool:
         copies = []
         for stream in streams:
-            end = min(stream.end, stream.archived + self._state.segment_bytes)
+            end = min(stream.file_end, stream.archived + self._state.segment_bytes)
             if not stream.closed and stream.archived < end:
                 with contextlib.suppress(OSError, Unavailable):
-                    copies.append(self.read(stream, end, stream.end))
+                    copies.append(self.read(stream, end, stream.file_end))
         if read := [copy for copy in copies if copy]:
             with self.frozen([copy.stream for copy in read]):
                 await self.publish(read)

@@ -46,10 +46,10 @@ class Cutter:
         Raises OSError, and then has removed nothing that is not in the archive.
         """
         self._live.refresh(stream)
-        if stream.closed or stream.intent or not stream.examined:
+        if stream.closed or stream.intent or stream.lacking or not stream.examined:
             return
         self._state.confirm_ownership()
-        with files.closing(self._live.open(stream, os.O_RDWR)) as fd:
+        with self._live.open_to_cut(stream) as fd:
             refuse_hard_link(fd)
             abilities = self._filesystems.of(stream)
             if stream.presized and not abilities.punch:
@@ -65,10 +65,12 @@ class Cutter:
     async def close_hole(self, stream: Stream) -> None:
         """Collapses what punches have freed, and keeps the rest in place. Raises as `cut` does."""
         self._live.refresh(stream)
-        if stream.closed or stream.intent or not self._filesystems.of(stream).collapse:
+        if stream.closed or stream.intent or stream.lacking:
+            return
+        if not self._filesystems.of(stream).collapse:
             return
         self._state.confirm_ownership()
-        with files.closing(self._live.open(stream, os.O_RDWR)) as fd:
+        with self._live.open_to_cut(stream) as fd:
             refuse_hard_link(fd)
             await self._collapse_archived(stream, fd)
 

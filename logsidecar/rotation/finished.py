@@ -169,7 +169,7 @@ class FinishedFiles:
         await self._archive(each for each in done if each.delivered < each.end)
         for stream in done:
             self._live.refresh(stream)
-            safe = max(stream.archived, stream.delivered) >= stream.end
+            safe = max(stream.archived, stream.delivered) >= stream.file_end
             unreadable = self._live.descriptors.peek(stream) is None
             if stream.detached and not (stream.closed or exiting) and (safe or unreadable):
                 self._live.close(stream, DELETED)

@@ -10,7 +10,7 @@ from logsidecar.streams.model import Chunk, Missing, Piece, Stale, Unavailable
 from logsidecar.streams.segments import DamagedSegment, Segments
 from logsidecar.streams.state.catalog import Catalog
 from logsidecar.streams.stream import Stream
-from logsidecar.streams.tailing.live import LiveFiles
+from logsidecar.streams.tailing.live import BEFORE_A_TRUNCATE, LiveFiles
 
 
 @dataclass
@@ -56,8 +56,10 @@ class _OwnReader(reader.Reader):
         if offset < stream.archived or stream.closed:
             reason = stream.loss or "they had already left the archive"
             return self._read_archived(offset, size, reason)
+        if offset >= stream.file_end:
+            return Missing(stream.end, BEFORE_A_TRUNCATE)
         try:
-            return self._live.read(stream, offset, offset + size)
+            return self._live.read(stream, offset, min(offset + size, stream.file_end))
         except OSError as error:
             raise _unavailable(stream.path, error) from error
 

@@ -15,6 +15,7 @@ from logsidecar import ray
 from logsidecar.boms import utf16_encoding
 from logsidecar.globs import split_backup_number
 from logsidecar.names import StreamName
+from logsidecar.signatures import is_compressed
 from logsidecar.streams import files
 from logsidecar.streams.model import NOTHING, Chunk, Mark, Missing, Piece, Unavailable
 from logsidecar.streams.segments import FRAME_BYTES, DamagedFrame, DamagedSegment, Segments
@@ -54,7 +55,7 @@ class Reader(ABC):
     @property
     def seekable(self) -> bool:
         """Whether lines and words can be found in its bytes without decoding them."""
-        return not utf16_encoding(self.head)
+        return not (utf16_encoding(self.head) or is_compressed(self.head))
 
     @abstractmethod
     def pieces(self) -> Sequence[Piece]: ...

@@ -40,7 +40,10 @@ class Store:
                 catalog.meta.setdefault("first_run_ns", waiting_since_ns)
             is_limited = settings.max_files and settings.rotate_bytes
             room = settings.max_files + _SPARE_FILES if is_limited else sys.maxsize
-            self.discovery = Discovery(catalog, self.live, Selection(settings), own_output, room)
+            selection = Selection(settings)
+            selection.names_symlinks = True
+            self.discovery = Discovery(catalog, self.live, selection, own_output, room)
+            held.callback(self.discovery.close)
             self._first_scan()
             self._held = held.pop_all()
 

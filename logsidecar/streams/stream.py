@@ -65,6 +65,7 @@ class Stream:
     written: bool = False  # since the sidecar first ran here
     appends: bool = True  # until a gap shows otherwise
     presized: bool = False  # its writer sizes the file first, so the file must never shrink
+    lacking: int = 0  # its file is a backup, made before this many of its last bytes were written
     last_shift: int = 0  # how much the file last shrank, which is the least a gap can be
     intent: Intent | None = None  # a cut that may or may not be done
     cut_serial: int = 0  # raised before and after a cut that moves bytes, for outside readers
@@ -86,7 +87,7 @@ class Stream:
     frozen: bool = False  # a cut is under way: nothing else may change the stream
 
     def __post_init__(self) -> None:
-        self._require(self.freed <= self.archived <= self.end, "has its offsets out of order")
+        self._require(self.freed <= self.archived <= self.file_end, "has its offsets out of order")
 
     @property
     def closed(self) -> bool:
@@ -97,12 +98,17 @@ class Stream:
         return self.phase is Phase.DETACHED
 
     @property
+    def file_end(self) -> int:
+        """The live file holds what lies before this offset."""
+        return self.end - self.lacking
+
+    @property
     def uncut_bytes(self) -> int:
-        return self.end - self.freed
+        return self.file_end - self.freed
 
     @property
     def unarchived_bytes(self) -> int:
-        return self.end - self.archived
+        return self.file_end - self.archived
 
     @property
     def delivered(self) -> int:
@@ -142,8 +148,27 @@ class Stream:
     # What happens to its file
 
     def opened(self, identity: FileId, device: int) -> None:
-        """Once set, the identity changes only on a volume that was copied."""
+        """Once set, the identity changes only to that of a copy."""
         self.identity, self.device = identity, device
+
+    def change_file(self, layout: Layout, *, direct: bool) -> None:
+        """Goes on in a copy of its file."""
+        self._require(not (self.closed or self.frozen or self.intent), "cannot change its file")
+        self.layout, self.direct, self.last_shift, self.size = layout, direct, 0, None
+        self.cut_serial += 1
+        self._changed()
+
+    def lose_tail(self, fingerprint: Fingerprint, reason: str) -> int:
+        """Its file is a copy that ends with the fingerprint's bytes. Returns how much is lost."""
+        self.fingerprint = fingerprint
+        self.lacking = self.end - fingerprint.start - fingerprint.length
+        return self._book_gone(self.file_end, self.end, reason)
+
+    def lose_head(self, seam: Fingerprint, reason: str) -> int:
+        """Someone has punched its file up to the seam. Returns how much is lost."""
+        start, self.archived, self.seam = self.archived, seam.start, seam
+        self.punched()
+        return self._book_gone(start, self.archived, reason)
 
     def move(self, path: str) -> None:
         self._require(not self.closed, "is closed, and cannot move")
@@ -159,7 +184,7 @@ class Stream:
         """Returns how many bytes were lost with the live file."""
         self._require(not self.closed, "is closed already")
         self.phase, self.intent, self.disk_bytes = Phase.CLOSED, None, 0
-        return self._book_gone(self.archived, self.end, reason)
+        return self._book_gone(self.archived, self.file_end, reason)
 
     def grow(self, end: int, fingerprint: Fingerprint, mark: Mark | None) -> None:
         self._require(end > self.end and not (self.closed or self.frozen), "cannot grow now")

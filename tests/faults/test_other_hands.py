@@ -95,17 +95,6 @@ def test_logrotate_is_followed_while_the_writer_keeps_the_old_file(site, state, 
 
 
 @STATES
-def test_logrotates_copytruncate_repeats_lines_and_leaves_no_gap(site, state):
-    site.write(LOG, 100)
-    with meanwhile(site, state):
-        site.write(LOG, 100)
-        logrotate(site, "copytruncate")
-        site.write(LOG, 300, "new")
-    site.assert_no_gap()
-    assert_same(site.received("new"), site.written("new"))
-
-
-@STATES
 @pytest.mark.parametrize("refill", [10, 200, 900])
 @pytest.mark.parametrize("history", ["uncut", "collapse", "punch", "truncate"])
 def test_a_file_that_is_truncated_and_refilled_is_read_anew(site, state, history, refill):

@@ -31,6 +31,9 @@ def check_files(settings: Settings, abilities: Abilities) -> Iterator[Finding]:
             if not reader.saved.closed and os.path.lexists(settings.dir / reader.path):
                 for finding in _prospects(settings, abilities, reader):
                     groups[finding].append(reader)
+    if links := sorted(volume.selection.symlinks):
+        fix = f"set {PREFIX}DIR to a directory that holds the files themselves"
+        yield _about(links, Finding("note", "would be passed over, being symlinks", fix))
     if volume.unreadable:
         paths = [path or "." for path in sorted(volume.unreadable)]
         yield _about(paths, _unreadable())

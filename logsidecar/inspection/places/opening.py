@@ -22,7 +22,9 @@ _SCHEMES = ("s3", "gs", "az", "file")
 def open_place(settings: Settings, origin: str | None, since_ns: int | None = None) -> Place:
     if origin and "://" in origin:
         return _open_bucket(settings, origin, since_ns)
-    return open_volume(settings, origin)
+    volume = open_volume(settings, origin)
+    volume.selection.names_symlinks = True
+    return volume
 
 
 def open_volume(settings: Settings, origin: str | None = None) -> Volume:

@@ -3,17 +3,21 @@
 import json
 import logging
 import os
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
+from logsidecar.globs import original_name
 from logsidecar.inspection.places.listing import Listing
 from logsidecar.inspection.places.saved_state import SavedState
 from logsidecar.inspection.places.volume_reader import VolumeReader
 from logsidecar.settings import Settings
 from logsidecar.streams import Reader, Segments, Stream, files
 from logsidecar.streams.format import stream_from_document
+from logsidecar.streams.model import Layout
 from logsidecar.streams.mounts import on_one_filesystem
 from logsidecar.streams.state import lock, tables
+from logsidecar.streams.tailing import copies
 from logsidecar.streams.tailing.selection import ASIDE_SUFFIX, OwnOutput, Selection
 
 logger = logging.getLogger(__name__)
@@ -31,7 +35,7 @@ class Volume:
         self.where = str(settings.dir if self.root else settings.state_dir)
         self.unreadable: set[str] = set()
         self.settings = settings
-        self._selection = Selection(settings)
+        self.selection = Selection(settings)
         self._own_output = OwnOutput()
         self._readers: list[VolumeReader] = []
         self._by_id: dict[str, VolumeReader] = {}
@@ -40,9 +44,9 @@ class Volume:
         self._synced: tuple[int, int] | None = None
         self._since_ns = 0
         self._updated: dict[VolumeReader, tuple[int, int]] = {}
-        self._listing = Listing(settings.dir, self._selection)
+        self._listing = Listing(settings.dir, self.selection)
         self._descriptors: OrderedDict[VolumeReader, int] = OrderedDict()
-        self._is_copy = False
+        self._is_copy = self._is_following = False
         self._root_name = str(settings.dir)
 
     def close(self) -> None:
@@ -79,6 +83,7 @@ class Volume:
                 reader.refresh()
                 chosen.append(reader)
         self._forget_gone()
+        self._is_following = True
         return sorted(chosen, key=lambda reader: reader.order)
 
     def _forget_gone(self) -> None:
@@ -146,9 +151,19 @@ class Volume:
         if (reader := self._by_id.get(stream_id) or self._claim(stream)) is None:
             reader = VolumeReader(self, stream, self._root_name, seen=True)
             self._readers.append(reader)
+        elif not stream.closed and stream.identity != reader.saved.identity:
+            self._change_file(reader, stream)
         self._by_id[stream_id] = reader
         reader.saved, reader.seen = stream, True
         reader.stream = reader.stream._replace(id=stream_id)
+
+    def _change_file(self, reader: VolumeReader, stream: Stream) -> None:
+        """Its stream has gone on in a copy, which may have passed for a log of its own."""
+        if reader in self._descriptors:
+            os.close(self._descriptors.pop(reader))
+        reader.forget_file()
+        if double := self._claim(stream):
+            self._readers.remove(double)
 
     def _claim(self, stream: Stream) -> VolumeReader | None:
         """The log that was being read before a sidecar came to know it."""
@@ -211,7 +226,7 @@ class Volume:
         paths = (r.path if self._is_copy and r.seen else self._listed_path(r) for r in following)
         taken = {listing.key(path) for path in paths if path and path in listing.files}
         for path, status in listing.files.items():
-            if listing.key(path) not in taken and self._selection.wants(path):
+            if listing.key(path) not in taken and self.selection.wants(path):
                 taken.add(listing.key(path))
                 self._add_unseen(path, status)
 
@@ -225,6 +240,8 @@ class Volume:
             return
         with files.closing(fd):
             identity = files.identify(fd)
+            if self._is_following and self._may_prove_a_copy(path, fd, status):
+                return
         if identity.inode != status.st_ino:
             return  # renamed since the listing
         key = f"unseen-{identity.inode}"
@@ -233,6 +250,20 @@ class Volume:
         stream = Stream(key, path.removesuffix(ASIDE_SUFFIX), path, identity)
         self._unseen[key] = VolumeReader(self, stream, self._root_name, seen=False)
         self._readers.append(self._unseen[key])
+
+    def _may_prove_a_copy(self, path: str, fd: int, status: os.stat_result) -> bool:
+        """A running sidecar is given time to decide, so that its lines are not shown twice."""
+        if abs(time.time() - status.st_ctime) > 2 * copies.WAIT_S:
+            return False
+        names = path, original_name(path)
+        related = (r.saved for r in self._readers if r.seen and r.saved.path in names)
+        is_alike = any(
+            not status.st_size or copies.holds_start(stream, fd, layout)
+            for stream in related
+            for layout in (stream.layout, Layout())
+            if not stream.closed
+        )
+        return is_alike and bool(lock.running_owner(self.state.directory))
 
     def _cannot_read(self, path: str, error: OSError) -> None:
         if not files.is_absent(error) and path not in self.unreadable:

@@ -78,6 +78,9 @@ class VolumeReader(Reader):
     def live_start(self) -> tuple[int, Mapping[str, str] | None]:
         return self.saved.archived, None if self.saved.closed else self.saved.markers
 
+    def forget_file(self) -> None:
+        self._fingerprint, self.looked_at, self._text_ends = Fingerprint(), (-1, 0), {}
+
     def give_up_file(self) -> None:
         if not self.saved.closed:
             self.saved = copy.copy(self.saved)

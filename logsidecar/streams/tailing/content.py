@@ -92,6 +92,20 @@ def leading_hole(fd: int, size: int) -> int:
     return nuls if nuls >= _MIN_HOLE_BYTES else 0
 
 
+def has_hole(data: bytes) -> bool:
+    return b"\0" in data and bytes(_MIN_HOLE_BYTES) in data
+
+
+def punched_up_to(stream: Stream, fd: int) -> int | None:
+    """Where a hole ends that someone else has made of the first bytes that are not archived."""
+    layout, start = stream.layout, stream.layout.position(stream.archived)
+    if os.pread(fd, 1, start) != b"\0" or matches(fd, layout, stream.seam):
+        return None
+    end = _nuls_end(fd, start, layout.position(stream.file_end))
+    is_before_gap = layout.gap_bytes and end < layout.position(layout.gap_at)
+    return min(end + layout.base, layout.gap_at) if is_before_gap else layout.end_for(end)
+
+
 def find_gap(fd: int, start: int, size: int, least: int) -> tuple[int, int] | None:
     """Position and length of the first run of at least `least` NULs from `start` on."""
     for sample in range(start + least - 1, size, least):

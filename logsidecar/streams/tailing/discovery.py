@@ -12,12 +12,15 @@ from logsidecar.streams.model import FileId
 from logsidecar.streams.mounts import on_one_filesystem
 from logsidecar.streams.state.catalog import Catalog
 from logsidecar.streams.stream import Stream
+from logsidecar.streams.tailing.copies import Copies
 from logsidecar.streams.tailing.live import DELETED, TRUNCATED, LiveFiles
+from logsidecar.streams.tailing.newest import Newest
 from logsidecar.streams.tailing.selection import ASIDE_SUFFIX, OwnOutput, Selection
 
 # A change in the same clock tick as the last listing leaves a directory's time stamp as it was.
 _SETTLE_S = 2
 _LISTINGS_WHILE_SHIFTING = 20
+_ROOM_FOR_NEWEST = 1000  # beyond `max_live`
 
 
 @dataclass(slots=True)
@@ -45,6 +48,8 @@ class Discovery:
         self._index = live.index
         self._listings: dict[str, _Listing] = {}
         self._scans = 0
+        self._copies, self._newest = Copies(live, selection), Newest()
+        self._may_wait = False  # for a new file to prove a copy
         self._close_superseded()
         for stream in sorted(catalog.live(), key=lambda each: each.id):  # the newest keeps a path
             if selection.wants(stream.file):
@@ -65,11 +70,15 @@ class Discovery:
     def directories(self) -> frozenset[str]:
         return frozenset(self._listings)
 
+    def close(self) -> None:
+        self._copies.forget(everything=True)
+
     def scan(self, *, last: bool = False) -> None:
         """Lists the directories that have changed. The `last` scan trusts no cached time stamp."""
         if last:
             for directory in self._listings:
                 files.revalidate(self._live.root / directory)
+        self._may_wait = bool(self._scans) and not last
         if not self._scans:
             for stream in self._catalog.live():
                 self._live.refresh(stream)
@@ -78,13 +87,17 @@ class Discovery:
             if any(map(self._has_a_name, self._index.unplaced)):
                 self._index.settled.clear()
             self._scan_in_order()  # a listing can miss a file that is renamed meanwhile
-        for stream in [each for each in self._index.unplaced if not each.frozen]:
+        self._copies.forget()
+        for stream in [each for each in self._index.unplaced if not self._is_busy(each)]:
             self._index.unplaced.discard(stream)
             if self._live.descriptors.peek(stream) is None:
                 self._live.close(stream, DELETED)
             else:
                 stream.detach()
         self._scans += 1
+
+    def _is_busy(self, stream: Stream) -> bool:
+        return stream.frozen or stream in self._live.being_cut
 
     def _has_a_name(self, stream: Stream) -> bool:
         """It may have had a second one all along, in a directory that has not changed."""
@@ -98,7 +111,9 @@ class Discovery:
         mismatched: set[tuple[str, int]] = set()
         for tries_left in reversed(range(_LISTINGS_WHILE_SHIFTING)):
             shifting: set[str] = set()
-            for path, inode in self._list_unknown():
+            unknown = self._list_unknown()
+            replaced = self._replaced(unknown)
+            for path, inode in unknown:
                 found = self._open(path)
                 name = without_backup_number(path)
                 moved = found is None or found[1].st_ino != inode
@@ -108,15 +123,34 @@ class Discovery:
                     shifting.add(name)
                     self._index.list_again(path)
                 if found:
-                    self._consider(path, *found, may_begin=name not in shifting)
+                    self._consider(path, *found, replaced.get(path), name not in shifting)
             if not shifting:
                 return
+
+    def _replaced(self, unknown: list[tuple[str, int]]) -> dict[str, Stream]:
+        """By path, the streams whose file has not been renamed and has another in its place."""
+        if not self._index.unplaced:
+            return {}
+        inodes, paths = dict(unknown), {inode: path for path, inode in unknown}
+        left = (each for each in self._index.unplaced if each.path in inodes)
+        return {s.path: s for s in left if not self._is_at(s, paths.get(s.identity.inode))}
+
+    def _is_at(self, stream: Stream, path: str | None) -> bool:
+        if self._has_a_name(stream):
+            return True
+        if not (path and (found := self._open(path))):
+            return False
+        with files.closing(found[0]) as fd:
+            return self._is_same_file(stream, path, fd)
 
     def _list_unknown(self) -> list[tuple[str, int]]:
         unknown: list[tuple[str, int]] = []
         visited, self.is_holding_back = [""], False
+        self._newest.begin_listing()
         for directory in visited:
             visited += self._visit(directory, unknown)
+        room = self.max_live + _ROOM_FOR_NEWEST - self._catalog.live_count - len(unknown)
+        unknown += self._newest.take(room)
         for directory in (self._listings.keys() | self._index.by_directory.keys()) - set(visited):
             self._listings.pop(directory, None)
             self._index.settled.discard(directory)
@@ -161,9 +195,12 @@ class Discovery:
                 absent.discard(stream)
             elif entry.inode() in known:
                 unknown.append((path, entry.inode()))
-            elif not self.is_holding_back and self._selection.wants(path):
-                self.is_holding_back = len(unknown) >= room
-                unknown += [] if self.is_holding_back else [(path, entry.inode())]
+            elif (self._newest.is_due or not self.is_holding_back) and self._selection.wants(path):
+                self.is_holding_back |= len(unknown) >= room
+                if self.is_holding_back:
+                    self._newest.offer(path, entry)
+                else:
+                    unknown.append((path, entry.inode()))
         for stream in absent:
             self._index.unplace(stream)
         tried_anew = {path for path in self._index.unreadable if os.path.dirname(path) == directory}
@@ -180,20 +217,35 @@ class Discovery:
             return None
         return fd, os.fstat(fd)
 
-    def _consider(self, path: str, fd: int, status: os.stat_result, *, may_begin: bool) -> None:
+    def _consider(
+        self, path: str, fd: int, status: os.stat_result, replaced: Stream | None, may_begin: bool
+    ) -> None:
         sharing = self._index.by_inode.get(status.st_ino, ())
         if known := next((each for each in sharing if self._is_same_file(each, path, fd)), None):
             os.close(fd)
             if not self._is_at_its_path(known):  # else this is a second name for it
                 self._index.place(known, path)
                 self._live.refresh(known)
-        elif may_begin and self._selection.wants(path) and not self._is_own(path, status):
+        elif may_begin and self._is_new_log(path, status) and not self._is_copy(path, fd, replaced):
             self._begin(path, fd, status)
         else:
             os.close(fd)
 
-    def _is_own(self, path: str, status: os.stat_result) -> bool:
-        return self._own_output.includes(f"{self._live.root}/{path}", status)
+    def _is_new_log(self, path: str, status: os.stat_result) -> bool:
+        whole_path = f"{self._live.root}/{path}"
+        return self._selection.wants(path) and not self._own_output.includes(whole_path, status)
+
+    def _is_copy(self, path: str, fd: int, replaced: Stream | None) -> bool:
+        """True if a stream has gone on in it, or if a later scan is to decide."""
+        with contextlib.suppress(OSError):  # in doubt it is sent
+            if replaced and replaced in self._index.unplaced:
+                if self._is_busy(replaced):
+                    self._index.list_again(path)
+                    return self._may_wait
+                if self._copies.replace(replaced, fd):
+                    return True
+            return self._copies.hold_back(path, fd, may_wait=self._may_wait)
+        return False
 
     def _begin(self, path: str, fd: int, status: os.stat_result) -> None:
         first_run_ns = self._catalog.meta.get("first_run_ns")

@@ -4,10 +4,12 @@ import contextlib
 import errno
 import os
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from logsidecar.direct import is_direct_file
 from logsidecar.messages import Warnings
+from logsidecar.signatures import is_compressed
 from logsidecar.streams import files
 from logsidecar.streams.model import Chunk, Layout, Stale, Unavailable, new_id
 from logsidecar.streams.state.catalog import Catalog
@@ -19,6 +21,8 @@ from logsidecar.units import NS_PER_S, format_size
 
 DELETED = "the file was deleted by someone else"
 TRUNCATED = "the file was truncated by someone else"
+BEFORE_A_TRUNCATE = "they were written between another rotator's copy and its truncate"
+_HOLE = "has a hole that this sidecar did not make"
 _AFTER_A_REMOUNT = {
     DELETED: "the file was gone at the start, as it can be after a power cut",
     TRUNCATED: "the file had lost its text at the start, as it can after a power cut",
@@ -33,6 +37,8 @@ class LiveFiles:
         self.root = root
         self.descriptors = descriptors.Descriptors()
         self.index = index.FileIndex(root)
+        self.being_cut: set[Stream] = set()  # these must keep their files
+        self.find_backup: Callable[[Stream], bool] = lambda truncated: False
         self._remounted = remounted
         self._was_copied = was_copied
         self._prefix = os.path.join(root, "")
@@ -50,6 +56,24 @@ class LiveFiles:
         self.descriptors.hold(stream, fd)
         self._catalog.add(stream)
         return stream
+
+    def change_file(self, stream: Stream, path: str, fd: int, layout: Layout) -> None:
+        """The stream goes on in a copy of its file, of which the caller keeps `fd`."""
+        status, identity = os.fstat(fd), files.identify(fd)
+        end = min(layout.end_for(status.st_size), stream.end)
+        start = max(stream.archived, end - FINGERPRINT_BYTES)
+        tail = content.take_fingerprint(fd, layout, start, end)
+        self.descriptors.hold(stream, os.dup(fd))
+        self.index.forget(stream)
+        self._text_ends.pop(stream, None)
+        stream.opened(identity, status.st_dev)
+        stream.change_file(layout, direct=is_direct_file(fd, self._prefix + path))
+        stream.unfree(max(layout.base + content.next_data(fd, 0), 0))
+        if end < stream.end:
+            lost = stream.lose_tail(tail, BEFORE_A_TRUNCATE)
+            self._tell_of_loss(stream, lost, BEFORE_A_TRUNCATE)
+        self.index.place(stream, path)
+        self.refresh(stream)
 
     def close(self, stream: Stream, reason: str) -> None:
         self.descriptors.release(stream)
@@ -91,6 +115,15 @@ class LiveFiles:
         if is_other:
             self.index.place(stream, stream.path)
         return fd
+
+    @contextlib.contextmanager
+    def open_to_cut(self, stream: Stream) -> Iterator[int]:
+        with files.closing(self.open(stream, os.O_RDWR)) as fd:
+            self.being_cut.add(stream)
+            try:
+                yield fd
+            finally:
+                self.being_cut.discard(stream)
 
     def _is_copy(self, stream: Stream, fd: int) -> bool:
         is_placed = self.index.stream_at(stream.path) is stream
@@ -153,7 +186,9 @@ class LiveFiles:
         stream.note_status(status)
 
     def _rewind(self, stream: Stream, fd: int, status: os.stat_result) -> bool:
-        if stream.examined or not recovery.rewind(stream, fd, may_have_lost_power=self._remounted):
+        if stream.examined or stream.lacking:
+            return False
+        if not recovery.rewind(stream, fd, may_have_lost_power=self._remounted):
             return False
         self._catalog.drop_marks_after(stream, stream.end)
         self._text_ends.pop(stream, None)
@@ -180,6 +215,9 @@ class LiveFiles:
 
     def _grow(self, stream: Stream, fd: int, status: os.stat_result, *, last: bool = False) -> bool:
         """False if the file no longer holds what the stream has seen."""
+        if stream.lacking:
+            is_as_long = stream.layout.end_for(status.st_size) == stream.file_end
+            return is_as_long and content.matches(fd, stream.layout, stream.fingerprint)
         size = self._text_size(stream, fd, status, last=last)
         layout = content.layout_with_gap(stream, fd, size)
         end = layout.end_for(size)
@@ -191,6 +229,8 @@ class LiveFiles:
         if not content.matches(fd, layout, stream.fingerprint):
             return False
         if layout != stream.layout:
+            if not stream.last_shift:
+                self._tell_of_hole(stream)
             stream.skip_gap(layout)
         time_ns, mark = time.time_ns(), None
         if not (stream.presized and stream.examined):  # a write to memory stamps no time
@@ -202,11 +242,18 @@ class LiveFiles:
         if not stream.seam.length or (stream.seam.length < FINGERPRINT_BYTES and not start):
             data = content.read_range(fd, stream.layout, start, min(end, start + FINGERPRINT_BYTES))
             seam = content.fingerprint_of(start, data)
+            if not start and is_compressed(data) and not is_compressed(bytes.fromhex(stream.head)):
+                self._warnings.warn(
+                    "compressed", f"{stream.path} is compressed, and gives no records"
+                )
             stream.note_seam(seam, data, is_text=content.looks_like_text(data))
         return True
 
     def restart(self, stream: Stream) -> None:
         """Someone has truncated or rewritten the file, so what it holds now is a new stream."""
+        if self.find_backup(stream):
+            return
+        self._grow_by_hole(stream, self.descriptor(stream))
         fd, detached = os.dup(self.descriptor(stream)), stream.detached
         reason = self._likely(stream, TRUNCATED)
         self._warnings.inform(stream.path, f"reading {stream.path} anew: {reason}")
@@ -219,18 +266,44 @@ class LiveFiles:
             self.index.place(successor, stream.path)
         self.refresh(successor)
 
+    def _grow_by_hole(self, stream: Stream, fd: int) -> None:
+        """A hole that reaches past the stream's end was text that came and went unseen."""
+        size = os.fstat(fd).st_size
+        unseen = (hole := content.leading_hole(fd, size)) - stream.layout.position(stream.end)
+        if unseen > 0 and hole < size and not (stream.presized or stream.lacking):
+            stream.grow(stream.end + unseen, stream.fingerprint, None)
+
+    def _tell_of_hole(self, stream: Stream) -> None:
+        message = f"{stream.path} {_HOLE}; whatever was there cannot be sent"
+        self._warnings.warn((stream.path, _HOLE), message)
+
     def read(self, stream: Stream, start: int, end: int) -> Chunk:
         """Changes no stream. Raises Stale if the file has changed, and Unavailable during a cut."""
         if stream.examined and not stream.intent:
             fd = self.descriptor(stream)
             data = content.read_range(fd, stream.layout, start, end)
-            if len(data) == end - start and content.matches(fd, stream.layout, stream.fingerprint):
+            is_whole = len(data) == end - start and self._is_unpunched(stream, fd, data)
+            if is_whole and content.matches(fd, stream.layout, stream.fingerprint):
                 return Chunk(start, data, self._catalog.marks(stream, start, end))
         raise Unavailable() if stream.frozen else Stale()
 
+    def _is_unpunched(self, stream: Stream, fd: int, data: bytes) -> bool:
+        if b"\0" in data and content.punched_up_to(stream, fd) is not None:
+            return False
+        if stream.text and not stream.presized and content.has_hole(data):
+            self._tell_of_hole(stream)
+        return True
+
     def repair(self, stream: Stream) -> None:
         """For a stream whose reading raised Stale."""
-        if stream.examined and not stream.intent:
-            self.restart(stream)
-        else:
+        if not stream.examined or stream.intent:
             self._examine(stream)
+            return
+        fd, layout, tail = self.descriptor(stream), stream.layout, stream.fingerprint
+        start = content.punched_up_to(stream, fd) or 0
+        if stream.archived < start <= tail.start and content.matches(fd, layout, tail):
+            end, reason = min(start + FINGERPRINT_BYTES, stream.file_end), f"the file {_HOLE}"
+            lost = stream.lose_head(content.take_fingerprint(fd, layout, start, end), reason)
+            self._tell_of_loss(stream, lost, reason)
+        else:
+            self.restart(stream)

@@ -1,20 +1,30 @@
 """Which directories and files under DIR are followed."""
 
 import contextlib
+import logging
 import os
+import re
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from logsidecar import ray
+from logsidecar.globs import original_name
 from logsidecar.settings import STATE_DIR_NAME, Settings
+
+log = logging.getLogger(__name__)
 
 # A finished file has this ending while it is being removed.
 ASIDE_SUFFIX = ".logsidecar-aside"
+_MAX_SYMLINKS = 1000
+_SYMLINKS_NAMED = 20
+_COMPRESSED_ENDING = re.compile(r"\.(gz|zst|xz|bz2)\Z")
 
 
 class Selection:
     def __init__(self, settings: Settings) -> None:
+        self.symlinks: set[str] = set()  # that would be followed if they were no links
+        self.names_symlinks = False
         self._settings = settings
         self._private_wanted = any(ray.PRIVATE_DIRECTORY in p for p in settings.include.patterns)
 
@@ -22,14 +32,32 @@ class Selection:
         self, directory: str, subdirectories: list[str]
     ) -> Iterator[tuple[str, os.DirEntry[str]]]:
         """Each regular file with its path. At the end, adds the subdirectories to be followed."""
-        names, prefix = [], os.path.join(directory, "")
+        names, links, prefix = [], [], os.path.join(directory, "")
         with os.scandir(self._settings.dir / directory) as entries:
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
                     names.append(entry.name)
                 elif entry.is_file(follow_symlinks=False):
                     yield prefix + entry.name, entry
+                elif entry.is_symlink() and self._is_news(prefix + entry.name):
+                    links.append(entry.name)
         subdirectories += self._followed(directory, names)
+        if links:
+            followed = set(self._followed(directory, names + links))
+            for path in (prefix + name for name in links):
+                is_directory = os.path.isdir(self._settings.dir / path)
+                if path in followed if is_directory else self.wants(path):
+                    self._pass_over(path)
+
+    def _is_news(self, link: str) -> bool:
+        return link not in self.symlinks and len(self.symlinks) < _MAX_SYMLINKS
+
+    def _pass_over(self, link: str) -> None:
+        self.symlinks.add(link)
+        if self.names_symlinks and len(self.symlinks) <= _SYMLINKS_NAMED:
+            log.warning("%s is a symlink, and is passed over", self._settings.dir / link)
+        elif self.names_symlinks and len(self.symlinks) == _SYMLINKS_NAMED + 1:
+            log.warning("there are more symlinks, which `logsidecar check` counts")
 
     def _followed(self, directory: str, names: Collection[str]) -> list[str]:
         """Ray's directory also holds runtime environments and spilled objects: no logs."""
@@ -58,8 +86,11 @@ class OwnOutput:
         self._processes = list(_processes_downstream(self._descriptors))
 
     def includes(self, path: str, status: os.stat_result) -> bool:
-        # The prefix also covers what logrotate makes of a sink's file.
-        if any(f"{path}.".startswith((f"{own}.", f"{own}-")) for own in self._sink_paths()):
+        # What logrotate makes of a sink's file holds the same output.
+        original = original_name(_COMPRESSED_ENDING.sub("", path))
+        if any(
+            path == own or (original == own and path.startswith(own)) for own in self._sink_paths()
+        ):
             return True
         written = [each for process in self._processes for each in _written_by(process)]
         return any(_is_same(each, status) for each in self._descriptors + written)
