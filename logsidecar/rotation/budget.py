@@ -17,7 +17,7 @@ from logsidecar.streams import Store, Stream
 from logsidecar.units import MIB, format_size
 
 _MIN_URGENT_BYTES = 8 * MIB
-_REFUSED_PART = 8  # of the budget, which refused records may keep at the cost of live files
+_REFUSED_PART = 8  # of the budget, which drop-oldest leaves to refused records until the last
 _TRIES_PER_STEP = 4
 _MIN_PAUSE_S, _PAUSE_PER_FILE_S = 0.25, 0.0003
 
@@ -32,6 +32,7 @@ class Budget:
         attempts: Attempts,
         finished: FinishedFiles,
         filesystems: Filesystems,
+        cut_due_files: Callable[[], Awaitable[None]],
         now: Callable[[], float],
     ) -> None:
         self._store, self._settings, self._catalog = store, store.settings, store.catalog
@@ -39,7 +40,7 @@ class Budget:
         self._allowance = Allowance(store)
         self._memory_bytes = memory.room_for_state(store.settings)
         self._early_cuts = EarlyCuts(store, filesystems)
-        self._removal = Removal(store, finished, lambda: attempts.stopping, now)
+        self._removal = Removal(store, finished, lambda: attempts.stopping, cut_due_files, now)
         self._retention = Retention(store.state, store.archive)
         self.slow_sinks = SlowSinks(store.catalog, now)
         self._warnings = Warnings(__name__)
@@ -141,8 +142,9 @@ class Budget:
             if not (need := limit.need(PRESSED)):
                 return False
             self._retention.delete_damaged(need)
-            spared = self._settings.disk_bytes // _REFUSED_PART
-            self._retention.delete_refused(need, spared_bytes=spared)
+            if self._may_drop:  # they may be the only copy
+                spared = self._settings.disk_bytes // _REFUSED_PART
+                self._retention.delete_refused(need, spared_bytes=spared)
             if self._may_drop and self._allowance.use().archive > self._settings.disk_bytes // 2:
                 self.slow_sinks.review()
         return self._is_pressed(limit)

@@ -4,12 +4,13 @@ import asyncio
 import contextlib
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-from logsidecar.concurrency import on_disk_thread
+from logsidecar.concurrency import Threads, on_disk_thread
 from logsidecar.direct import forget_direct_file
 from logsidecar.rotation import copier, filesystems, policy
+from logsidecar.rotation.slices import Slices
 from logsidecar.settings import Settings
 from logsidecar.streams import StateDirectory, Stream, files
 from logsidecar.streams.tailing.live import DELETED, LiveFiles
@@ -21,6 +22,7 @@ _AFTER_RENAME_S = 0.1
 _DELETED_IDLE_S = 300
 # Freeing a file's blocks can wait milliseconds for the disk, so several threads share that.
 _UNLINKED_AT_ONCE, _THREADS = 48, 8
+_FREEING = Threads(_THREADS, "freeing")
 
 
 @dataclass
@@ -30,6 +32,7 @@ class FinishedFiles:
     _live: LiveFiles
     _copier: copier.Copier
     _filesystems: filesystems.Filesystems
+    _now: Callable[[], float]
     is_removing: bool = False
     _last_written: Stream | None = None
 
@@ -125,8 +128,10 @@ class FinishedFiles:
         whole = [each for each in streams if not each.closed and each.archived == each.end]
         with self._copier.frozen(whole):
             removed: list[Stream] = []
+            slices = Slices(self._now)
             for at in range(0, len(whole), _UNLINKED_AT_ONCE):
-                removed += await self._unlink_some(whole[at : at + _UNLINKED_AT_ONCE])
+                removed += self._unlink_some(whole[at : at + _UNLINKED_AT_ONCE])
+                await slices.give_way()
             # Unsynced, a power cut could bring back a file that the state has forgotten.
             for directory in {os.path.dirname(stream.path) for stream in removed}:
                 with contextlib.suppress(OSError):
@@ -136,11 +141,12 @@ class FinishedFiles:
         self._state.catalog.totals.removed_files += len(removed)
         self._state.save()
 
-    async def _unlink_some(self, streams: Sequence[Stream]) -> list[Stream]:
+    def _unlink_some(self, streams: Sequence[Stream]) -> list[Stream]:
+        """It blocks, since to await the threads would be to wait for every sink's turn too."""
         unlinked = {each: fd for each in streams if (fd := self._unlink_one(each)) is not None}
         fds = list(unlinked.values())
         shares = (fds[at::_THREADS] for at in range(min(_THREADS, len(fds))))
-        await asyncio.gather(*(on_disk_thread(_empty_and_close, share) for share in shares))
+        list(_FREEING.map(_empty_and_close, shares))
         return list(unlinked)
 
     def _unlink_one(self, stream: Stream) -> int | None:

@@ -1,25 +1,29 @@
 """Chooses the finished files to remove: the longest idle first, and crashed workers' last."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import NamedTuple
 
 from logsidecar.globs import without_backup_number
 from logsidecar.messages import Warnings
 from logsidecar.records.symptoms import symptom_of
-from logsidecar.records.traces import FAILED_CHECK
+from logsidecar.records.traces import FAILED_CHECK, FATAL_PYTHON
 from logsidecar.rotation import copier
 from logsidecar.rotation.finished import FinishedFiles
 from logsidecar.rotation.limits import Limit, Need
+from logsidecar.rotation.slices import Slices
 from logsidecar.streams import Store, Stream
 from logsidecar.streams.tailing import content
-from logsidecar.units import KIB
+from logsidecar.units import KIB, MIB
 
 # Looking for finished files opens each idle one.
 _FRUITLESS_PAUSE_S, _PAUSE_PER_FILE_S = 2, 0.00015
 _LONGEST_PROBE_PAUSE_S = 60
 _TAIL_BYTES = 64 * KIB  # a fatal signal's report lists every thread and extension module
 _OUTPUTS = (".out", ".err")
+# A fatal signal or a traceback has one of these, and they are found far faster than by a pattern.
+_HINTS = (b"*** SIG", FATAL_PYTHON.encode(), b'File "')
+_BATCH_BYTES = 32 * MIB  # no file is cut while a batch is archived
 
 
 class _Verdict(NamedTuple):
@@ -41,10 +45,12 @@ class Removal:
         store: Store,
         finished: FinishedFiles,
         stopping: Callable[[], bool],
+        cut_due_files: Callable[[], Awaitable[None]],
         now: Callable[[], float],
     ) -> None:
         self._catalog, self._live = store.catalog, store.live
         self._finished, self._stopping, self._now = finished, stopping, now
+        self._cut_due_files = cut_due_files
         self._verdicts: dict[Stream, _Verdict] = {}
         self._failures: dict[Stream, _Failure] = {}
         self._none_until: dict[object, float] = {}
@@ -62,13 +68,19 @@ class Removal:
         if not self.may_find(limit, crashed_too=crashed_too):
             return False
         batch: list[Stream] = []
+        batch_bytes, slices = 0, Slices(self._now)
         try:
-            for stream in filter(self._is_removable, self._in_order(limit, crashed_too)):
-                batch.append(stream)
-                need = need.less(stream.disk_bytes)
-                if not need or len(batch) == copier.MAX_PIECES:
+            for stream in self._in_order(limit, crashed_too):
+                if stream and self._is_removable(stream):
+                    batch.append(stream)
+                    batch_bytes += stream.unarchived_bytes
+                    need = need.less(stream.disk_bytes)
+                is_full = len(batch) == copier.MAX_PIECES or batch_bytes >= _BATCH_BYTES
+                if is_over := is_full or not need:
                     await self._remove(batch)
-                    batch = []
+                    batch, batch_bytes = [], 0
+                if is_over or await slices.give_way():
+                    await self._cut_due_files()
                 if not need or self._stopping():
                     return True
             await self._remove(batch)
@@ -79,12 +91,14 @@ class Removal:
         self._none_until[limit.path, crashed_too] = self._now() + pause_s
         return False
 
-    def _in_order(self, limit: Limit, crashed_too: bool) -> Iterator[Stream]:
+    def _in_order(self, limit: Limit, crashed_too: bool) -> Iterator[Stream | None]:
+        """None for each that is put off, as reading its end took time too."""
         crashed = []
         for stream in sorted(self._catalog.live(), key=lambda each: each.mtime_ns):
             if limit.holds(stream) and self._finished.may_be_finished(stream):
                 if any(map(self._tells_of_a_crash, self._outputs(stream))):
                     crashed.append(stream)
+                    yield None
                 else:
                     yield stream
         yield from crashed if crashed_too else ()
@@ -126,8 +140,14 @@ class Removal:
 
 
 def _is_a_crash(tail: bytes) -> bool:
-    text = tail.decode(errors="replace")
-    if FAILED_CHECK in text:
+    if FAILED_CHECK.encode() in tail:
         return True
-    symptom = symptom_of(text)
+    if (hint := max(map(tail.rfind, _HINTS))) < 0:
+        return False
+    # What follows the last hint nearly always settles it.
+    return _shows_a_crash(tail[tail.rfind(b"\n", 0, hint) + 1 :]) or _shows_a_crash(tail)
+
+
+def _shows_a_crash(data: bytes) -> bool:
+    symptom = symptom_of(data.decode(errors="replace"))
     return bool(symptom and (symptom.is_death or symptom.place))

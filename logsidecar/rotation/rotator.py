@@ -3,7 +3,7 @@
 import asyncio
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from logsidecar.concurrency import wait_until_set
 from logsidecar.messages import Warnings
@@ -33,8 +33,10 @@ class Rotator:
         parts = settings, state, live, self._copier, self.filesystems
         cutter = cuts.Cutter(*parts, lambda: self.attempts.stopping)
         self.attempts: attempts.Attempts = attempts.Attempts(settings.dir, self._totals, cutter.cut)
-        self.finished = finished.FinishedFiles(*parts)
-        self.budget = budget.Budget(store, self.attempts, self.finished, self.filesystems, now)
+        self.finished = finished.FinishedFiles(*parts, now)
+        self.budget = budget.Budget(
+            store, self.attempts, self.finished, self.filesystems, self._cut_due_files, now
+        )
         self.uncut = UncutFiles(store, self.attempts, now)
         self._holes = Holes(store, cutter, self.attempts, self.finished)
         self.is_behind = False  # delivery gives way while this is set
@@ -111,19 +113,30 @@ class Rotator:
         self._wake.set()
 
     async def _round(self, last: bool) -> None:
-        self._copier.alive_at = time.monotonic()
-        due = {stream: stream.end for stream in list(self._large) if self._is_due(stream)}
-        self._note_overrun()
-        for stream in sorted(due, key=lambda each: -each.uncut_bytes):
+        for stream, end in self._due_files():
             limit = policy.limit(self._settings, stream)
             while await self.attempts.cut(stream, policy.kept(limit)):
                 await self._check_budget()
-                if not last or due[stream] - stream.freed <= limit - policy.slack(limit):
+                if not last or end - stream.freed <= limit - policy.slack(limit):
                     break
         await self._holes.close()
         await self._let_go(exiting=False)
         await self._check_budget(now=last)
         self.uncut.review(now=last)
+
+    async def _cut_due_files(self) -> None:
+        """Writers do not wait while the budget removes thousands of files."""
+        for stream, _ in self._due_files():
+            await self.attempts.cut(stream, policy.kept(policy.limit(self._settings, stream)))
+
+    def _due_files(self) -> Iterator[tuple[Stream, int]]:
+        """Largest first, each with the end that it had at the start."""
+        self._copier.alive_at = time.monotonic()
+        due = {stream: stream.end for stream in list(self._large) if self._is_due(stream)}
+        self._note_overrun()
+        for stream in sorted(due, key=lambda each: -each.uncut_bytes):
+            if self._is_due(stream):  # the budget may have cut it meanwhile
+                yield stream, due[stream]
 
     def _is_due(self, stream: Stream) -> bool:
         settings = self._settings

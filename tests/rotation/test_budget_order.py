@@ -163,3 +163,16 @@ def test_a_file_that_cannot_be_removed_is_probed_ever_more_rarely(logs, monkeypa
             asyncio.run(rotator.budget.enforce())
             clock.now += 1
     assert len(probes) == 2 * len((0, 2, 6, 14, 30, 62))
+
+
+@pytest.mark.parametrize(("budget", "all_stay"), [(3 * MIB, True), (MIB, False)])
+def test_with_keep_refused_records_go_only_once_nothing_else_can(logs, budget, all_stay):
+    paths = [logs / f".logsidecar/refused/default.ndjson.{number}.zst" for number in range(8)]
+    for path in paths:
+        append(path, noise(256 * KIB))
+    append(logs / "app.log", b"the same line\n" * 100_000)
+    with open_store(logs, disk_bytes=budget, when_full="keep") as store:
+        store.catalog.sinks["default"].failing = True
+        assert budget_of(store, Clock())()
+        assert store.catalog.live()[0].freed
+    assert all(path.exists() for path in paths) == all_stay
