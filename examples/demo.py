@@ -146,9 +146,8 @@ def read_disk() -> tuple[list[str], list[str]]:
 
 def check(written: dict[str, int]) -> bool:
     records = map(json.loads, FORWARDED.read_bytes().splitlines())
-    found = forwarded, archived, live = [
-        by_writer(lines) for lines in ([record["message"] for record in records], *read_disk())
-    ]
+    messages = [record["message"] for record in records if not record.get("notice")]
+    found = forwarded, archived, live = [by_writer(lines) for lines in (messages, *read_disk())]
     print(
         f"\n{'lines':8}", *(f"{h:>11}" for h in ("written", "forwarded", "archived", "still live"))
     )
@@ -161,6 +160,9 @@ def check(written: dict[str, int]) -> bool:
             wrong.append(name)
     totals = (sum(written.values()), *(sum(map(len, place.values())) for place in found))
     print(f"{'total':8}", *(f"{total:11,}" for total in totals))
+    for said in SIDECAR_MESSAGES.read_text().splitlines():
+        if "cuts are by truncate" in said:
+            print(f"A lossless cut cannot be shown in this place:\n  {said}")
     if wrong:
         print(f"MISMATCH: lines of {', '.join(wrong)} are missing, repeated or out of order.")
     elif not any(archived.values()):

@@ -11,6 +11,7 @@ import sys
 import pytest
 
 from tests.support.sidecar import REPOSITORY, cli, environment, wait_for
+from tests.support.volumes import mounted
 
 EXAMPLES = REPOSITORY / "examples"
 DEMO = (sys.executable, EXAMPLES / "demo.py")
@@ -52,6 +53,14 @@ def test_the_demo_accounts_for_every_line_on_one_screen(demo):
     assert len(said.splitlines()) <= 24
     assert max(map(len, said.splitlines())) <= 80
     wait_for(lambda: not has_processes(group), "the demo's processes to end")
+
+
+def test_the_demo_says_why_where_no_cut_is_lossless(tmp_path):
+    with mounted("ramfs", tmp_path) as volume:
+        command = [*volume.enter, *DEMO, "--keep", volume.path / "kept"]
+        said = subprocess.run(command, env=environment(), capture_output=True, text=True).stdout
+    assert "cannot be shown in this place:\n  logsidecar: warning: this filesystem" in said
+    assert "\nlogsidecar: " not in said, "a notice was counted as a writer's line"
 
 
 def swap_two_forwarded_lines(kept):

@@ -9,7 +9,7 @@ from pathlib import Path
 from logsidecar.rotation import policy, syscalls
 from logsidecar.rotation.syscalls import Abilities
 from logsidecar.settings import Settings
-from logsidecar.streams import Stream, files
+from logsidecar.streams import Stream, files, mounts
 
 log = logging.getLogger(__name__)
 
@@ -68,6 +68,8 @@ class Filesystems:
             why = "LOGSIDECAR_ROTATE_METHOD is truncate"
         elif stream and policy.role(self._settings, stream) and self.of(stream).punch:
             why = "Ray cannot read a job's log with a hole, and this filesystem cannot collapse"
+        elif mounts.is_gvisor():
+            why = "gVisor cannot punch holes in any volume"
         else:
             why = f"this filesystem cannot punch holes on {sys.platform}"
         racy = "so cuts are by truncate, which is racy: a line written in that instant is lost"

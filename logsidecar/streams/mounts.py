@@ -24,6 +24,7 @@ _SHARED = {
     0x01021997: "9p",
     0x18031977: "wekafs",
 }
+_GVISOR_BUILD_DATE = "Sun Jan 10 15:06:54 PST 2016"  # older releases show only by this
 
 
 def filesystem_type(fd: int) -> int | None:
@@ -37,6 +38,12 @@ def filesystem_type(fd: int) -> int | None:
 def is_shared(fd: int) -> bool:
     """Whether other hosts may have it mounted too."""
     return filesystem_type(fd) in _SHARED
+
+
+def is_gvisor() -> bool:
+    """It plays every filesystem itself, so none behaves as its name suggests."""
+    kernel = os.uname()
+    return "gvisor" in kernel.release or kernel.version.endswith(_GVISOR_BUILD_DATE)
 
 
 def on_one_filesystem(root: Path, path: str, other: str) -> bool:

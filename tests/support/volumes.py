@@ -11,7 +11,8 @@ import pytest
 
 from tests.support.sidecar import LOGSIDECAR
 
-_MIN_MIB = {"ext4": 8, "xfs": 300, "btrfs": 128, "tmpfs": 1}
+_MIN_MIB = {"ext4": 8, "xfs": 300, "btrfs": 128, "tmpfs": 1, "ramfs": 1}
+_IN_MEMORY = ("tmpfs", "ramfs")
 _MKFS_OPTIONS = {"ext4": ("-b", "4096", "-m", "0")}
 
 
@@ -25,7 +26,7 @@ class Volume:
         self.seen = Path(f"/proc/{holder.pid}/root{self.path}")
         self._image, self._size_mib = scratch / "image", max(size_mib, _MIN_MIB[kind])
         self.path.mkdir(parents=True)
-        if kind != "tmpfs":
+        if kind not in _IN_MEMORY:
             with self._image.open("wb") as image:
                 image.truncate(self._size_mib << 20)
             self.run(f"mkfs.{kind}", "-q", *_MKFS_OPTIONS.get(kind, ()), self._image)
@@ -34,8 +35,8 @@ class Volume:
         return subprocess.run([*self.enter, *map(str, command)], check=True, capture_output=True)
 
     def mount(self):
-        if self.kind == "tmpfs":
-            self.run("mount", "-t", "tmpfs", "-o", f"size={self._size_mib}m", "tmpfs", self.path)
+        if self.kind in _IN_MEMORY:
+            self.run("mount", "-t", self.kind, "-o", f"size={self._size_mib}m", "none", self.path)
         else:
             self.run("mount", "-o", "loop", self._image, self.path)
 
@@ -52,7 +53,7 @@ class Volume:
 @contextlib.contextmanager
 def mounted(kind, scratch, size_mib=512):
     """Skips the test, saying why, where it cannot be had."""
-    tools = ["unshare", "nsenter", *([] if kind == "tmpfs" else [f"mkfs.{kind}"])]
+    tools = ["unshare", "nsenter", *([] if kind in _IN_MEMORY else [f"mkfs.{kind}"])]
     if os.geteuid() != 0:
         pytest.skip(f"mounting {kind} needs root")
     if missing := [tool for tool in tools if not shutil.which(tool)]:

@@ -11,10 +11,9 @@ from logsidecar.rotation.filesystems import probe
 from logsidecar.rotation.syscalls import Abilities
 from logsidecar.settings import PREFIX, Settings
 from logsidecar.streams.files import nearest
+from logsidecar.streams.mounts import is_gvisor
 from logsidecar.streams.state.lock import running_owner
 from logsidecar.units import format_size
-
-_BETTER_VOLUME = "use a volume on ext4, xfs, btrfs or tmpfs, such as an emptyDir"
 
 
 def try_cuts(settings: Settings) -> Abilities | OSError:
@@ -77,7 +76,7 @@ def _cuts(settings: Settings, abilities: Abilities) -> Iterator[Finding]:
     if abilities.collapse:
         yield Finding("ok", "collapse works: a cut loses nothing, and the file shrinks")
     elif wanted == "collapse":
-        fix = f"set {PREFIX}ROTATE_METHOD=auto, or use a volume on ext4 or xfs"
+        fix = f"set {PREFIX}ROTATE_METHOD=auto, or {_better_place('ext4 or xfs')}"
         yield Finding("failure", "ROTATE_METHOD is collapse, which does not work here", fix)
     else:
         yield Finding("note", "collapse does not work here")
@@ -85,15 +84,27 @@ def _cuts(settings: Settings, abilities: Abilities) -> Iterator[Finding]:
     if abilities.punch:
         yield Finding("ok", "punch works: a cut loses nothing, and the file keeps its offsets")
     elif wanted != "truncate":
-        fix = f"{_BETTER_VOLUME}, or accept it with {PREFIX}ROTATE_METHOD=truncate"
-        yield Finding("failure", f"punch does not work here, so cuts are by truncate: {racy}", fix)
+        fix = f"{_better_place()}, or accept it with {PREFIX}ROTATE_METHOD=truncate"
+        yield Finding(
+            "failure", f"punch does not work {_here()}, so cuts are by truncate: {racy}", fix
+        )
     if wanted == "truncate":
-        fix = f"set {PREFIX}ROTATE_METHOD=auto" if abilities.punch else _BETTER_VOLUME
+        fix = f"set {PREFIX}ROTATE_METHOD=auto" if abilities.punch else _better_place()
         yield Finding("warning", f"ROTATE_METHOD is truncate: {racy}", fix)
 
 
 def _lease(abilities: Abilities) -> Finding:
     if abilities.lease:
         return Finding("ok", "leases work: a file that nobody writes can be told, and removed")
-    text = "leases do not work here, so finished files are cut but never removed"
-    return Finding("warning", text, f"on Linux, {_BETTER_VOLUME}")
+    text = f"leases do not work {_here()}, so finished files are cut but never removed"
+    return Finding("warning", text, _better_place())
+
+
+def _here() -> str:
+    return "under gVisor, on any volume" if is_gvisor() else "here"
+
+
+def _better_place(kinds: str = "ext4, xfs, btrfs or tmpfs, such as an emptyDir") -> str:
+    if is_gvisor():
+        return "run without gVisor (the pod's runtimeClassName)"
+    return f"use a Linux volume on {kinds}"
