@@ -1,5 +1,7 @@
 """How many of the files that wait are let in, when no live one can make room."""
 
+import os
+
 import pytest
 
 from logsidecar.rotation.admission import Admission
@@ -39,3 +41,16 @@ def test_files_that_must_stay_come_in_a_step_at_a_time(logs):
     with open_store(logs, max_files=5) as store:
         admission = Admission(store, Clock())
         assert [live_after(store, admission, 2) for _ in range(3)] == [20, 30, 35]
+
+
+def test_running_workers_do_not_wait_for_dead_ones(logs, monkeypatch):
+    monkeypatch.setattr("logsidecar.streams.tailing.discovery._ROOM_FOR_NEWEST", 3)
+    running = {worker(number) for number in (0, 150, 299)}
+    for name in map(worker, range(300)):
+        append(logs / name, b"")
+        if name not in running:
+            os.utime(logs / name, (1e9, 1e9))
+    with open_store(logs, max_files=5) as store:
+        live = {stream.path for stream in store.catalog.live()}
+    assert running <= live
+    assert len(live) <= 13
