@@ -4,6 +4,7 @@ import fnmatch
 import re
 from collections.abc import Iterable
 
+_COMPRESSED_ENDING = re.compile(r"\.(gz|zst|xz|bz2|lz4|zip)\Z")
 _BACKUP_NUMBER = re.compile(r"\.\d+\Z")
 # logrotate's numbers and dates, at the end of a name or before its extension.
 _BACKUP_MARK = re.compile(r"(\.\d+|[-._]\d{4}-?\d\d-?\d\d[\d_-]*)(?=(\.[A-Za-z]+)?\Z)")
@@ -48,6 +49,10 @@ def original_name(path: str) -> str:
     """What `app.log.1`, `app.log-20260101` or `app.1.log` may be a backup of: `app.log`."""
     directory, slash, name = path.rpartition("/")
     return directory + slash + _BACKUP_MARK.sub("", name, count=1)
+
+
+def without_compression(path: str) -> str:
+    return _COMPRESSED_ENDING.sub("", path)
 
 
 def split_backup_number(path: str) -> tuple[str, int]:

@@ -237,7 +237,7 @@ class Batcher:
         return 0 if self._owes_racy_notice(self._cursor(draft, stream), stream) else again_after_s
 
     def _owes_racy_notice(self, cursor: Cursor, stream: Stream) -> bool:
-        """It takes the offset before the cursor, so that no line passes for a repeat of it."""
+        """It takes the offset of the line end before the cursor, where no text begins."""
         has_room = cursor.offset > 0 or not self.end_of(stream)
         return cursor.racy_cuts < stream.racy_cuts and has_room
 

@@ -46,7 +46,7 @@ class Cutter:
         Raises OSError, and then has removed nothing that is not in the archive.
         """
         self._live.refresh(stream)
-        if stream.closed or stream.intent or stream.lacking or not stream.examined:
+        if stream.closed or stream.intent or stream.past_backup or not stream.examined:
             return
         self._state.confirm_ownership()
         with self._live.open_to_cut(stream) as fd:
@@ -65,7 +65,7 @@ class Cutter:
     async def close_hole(self, stream: Stream) -> None:
         """Collapses what punches have freed, and keeps the rest in place. Raises as `cut` does."""
         self._live.refresh(stream)
-        if stream.closed or stream.intent or stream.lacking:
+        if stream.closed or stream.intent or stream.past_backup:
             return
         if not self._filesystems.of(stream).collapse:
             return

@@ -29,7 +29,7 @@ def why_not_cut(settings: Settings, stream: Stream) -> str | None:
     """Only logs are changed: a file that is merely named like one is left alone."""
     if not settings.rotate_bytes:
         return "ROTATE_BYTES is 0"
-    if stream.lacking:
+    if stream.past_backup:
         return "it is another rotator's backup"
     if stream.direct or (stream.text and stream.written) or role(settings, stream) is not None:
         return None
@@ -39,7 +39,7 @@ def why_not_cut(settings: Settings, stream: Stream) -> str | None:
 def may_remove(settings: Settings, stream: Stream) -> bool:
     """Once it is finished. `ray job logs` needs a job's file for as long as Ray runs."""
     kind = role(settings, stream)
-    if not settings.rotate_bytes or kind is ray.Role.JOB_DRIVER or stream.lacking:
+    if not settings.rotate_bytes or kind is ray.Role.JOB_DRIVER or stream.past_backup:
         return False
     return stream.direct or kind is not None or (settings.remove_finished and stream.text)
 

@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 _STUCK_AFTER_S = 300
 _DRAIN_STEP_S = 0.1
 _ADMISSION_STEP_S = 0.5
+_NEW_GOALS_S = 1
 # At SIGTERM, how long rotation may go on once everything is delivered.
 _LAST_CUTS_S = 0.75
 
@@ -150,11 +151,10 @@ class Loops:
         self._tracker.look_at_everything()
         on_found()
         await self._admit_the_rest(deadline, show)
+        await self._drain_to_the_present()
+        if not self._settings.once:
+            await self._outlast_outages(deadline)
         self._tracking.cancel()
-        await self.rotator.end_of_step()  # a file is looked at only between the steps of its cut
-        goals = {stream.id: stream.end for stream in self._store.catalog.live()}
-        for forwarder in self._delivering:
-            forwarder.drain(goals)
         await self._wait_for(list(self._delivering.values()), deadline, show)
         self.rotator.end()
         cuts_until = math.inf if self._settings.once else time.monotonic() + _LAST_CUTS_S
@@ -166,6 +166,29 @@ class Loops:
         again = {forwarder: self._group.create_task(forwarder.run()) for forwarder in drained}
         self._delivering |= again
         await self._wait_for(list(again.values()), deadline, show)
+
+    async def _drain_to_the_present(self) -> None:
+        await self.rotator.end_of_step()  # a file is looked at only between the steps of its cut
+        catalog = self._store.catalog
+        goals = {stream.id: stream.end for stream in catalog.live()}
+        for forwarder, task in self._delivering.items():
+            forwarder.drain(goals)
+            if task.done() and not catalog.sinks[forwarder.name].failing:
+                self._delivering[forwarder] = self._group.create_task(forwarder.run())
+
+    async def _outlast_outages(self, deadline: Callable[[], float]) -> None:
+        """The SIGKILL that a drain without a deadline waits for may never come.
+
+        So files are still followed and cut, and the goals move on for as long as a sink fails.
+        """
+        sinks, totals = self._store.catalog.sinks.values(), self._store.catalog.totals
+        written = totals.written_bytes
+        while deadline() == math.inf and not all(task.done() for task in self._delivering.values()):
+            was_failing = any(sink.failing for sink in sinks)
+            await asyncio.wait(self._delivering.values(), timeout=_NEW_GOALS_S)
+            if was_failing and totals.written_bytes != written:
+                written = totals.written_bytes
+                await self._drain_to_the_present()
 
     async def _admit_the_rest(self, deadline: Callable[[], float], show: ShowProgress) -> None:
         """It leaves half the time for delivering what it has admitted."""

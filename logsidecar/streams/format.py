@@ -133,7 +133,7 @@ _STREAM_KEYS: Document = {
     **dict.fromkeys(("file", "head", "loss"), ""),
     **dict.fromkeys(("path", "intent"), None),  # the path is then the same as "file"
     **dict.fromkeys(("end", "archived", "freed", "last_shift", "cut_serial", "racy_cuts"), 0),
-    **dict.fromkeys(("mtime_ns", "ctime_ns", "lacking"), 0),
+    **dict.fromkeys(("mtime_ns", "ctime_ns", "past_backup"), 0),
     **dict.fromkeys(("identity", "last_mark"), (0, 0)),
     **dict.fromkeys(("layout", "fingerprint", "seam"), (0, 0, 0)),
     **dict.fromkeys(("text", "appends"), True),

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import struct
 import sys
 from pathlib import Path
@@ -24,6 +25,8 @@ _SHARED = {
     0x01021997: "9p",
     0x18031977: "wekafs",
 }
+# NFS and FUSE keep a deleted file under such a name for as long as it is open.
+KEPT_WHILE_OPEN = re.compile(r"\.(nfs|fuse_hidden)[0-9a-f]{16,}")
 _GVISOR_BUILD_DATE = "Sun Jan 10 15:06:54 PST 2016"  # older releases show only by this
 
 
@@ -38,6 +41,13 @@ def filesystem_type(fd: int) -> int | None:
 def is_shared(fd: int) -> bool:
     """Whether other hosts may have it mounted too."""
     return filesystem_type(fd) in _SHARED
+
+
+def has_a_name(fd: int) -> bool:
+    if (names := os.fstat(fd).st_nlink) != 1 or not is_shared(fd):
+        return names > 0
+    name = os.path.basename(os.readlink(f"/proc/self/fd/{fd}"))
+    return not (name.endswith(" (deleted)") or KEPT_WHILE_OPEN.fullmatch(name))
 
 
 def is_gvisor() -> bool:

@@ -65,7 +65,7 @@ class Stream:
     written: bool = False  # since the sidecar first ran here
     appends: bool = True  # until a gap shows otherwise
     presized: bool = False  # its writer sizes the file first, so the file must never shrink
-    lacking: int = 0  # its file is a backup, made before this many of its last bytes were written
+    past_backup: int = 0  # its file is a backup, made before this many of its last bytes came
     last_shift: int = 0  # how much the file last shrank, which is the least a gap can be
     intent: Intent | None = None  # a cut that may or may not be done
     cut_serial: int = 0  # raised before and after a cut that moves bytes, for outside readers
@@ -100,7 +100,7 @@ class Stream:
     @property
     def file_end(self) -> int:
         """The live file holds what lies before this offset."""
-        return self.end - self.lacking
+        return self.end - self.past_backup
 
     @property
     def uncut_bytes(self) -> int:
@@ -161,7 +161,7 @@ class Stream:
     def lose_tail(self, fingerprint: Fingerprint, reason: str) -> int:
         """Its file is a copy that ends with the fingerprint's bytes. Returns how much is lost."""
         self.fingerprint = fingerprint
-        self.lacking = self.end - fingerprint.start - fingerprint.length
+        self.past_backup = self.end - fingerprint.start - fingerprint.length
         return self._book_gone(self.file_end, self.end, reason)
 
     def lose_head(self, seam: Fingerprint, reason: str) -> int:

@@ -4,6 +4,7 @@
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 repository=${here%/tests/environments}
+arguments=("$@")
 export VENV=${VENV:-$repository/.venv}
 
 fail() {
@@ -29,7 +30,7 @@ isolated() {
     ISOLATED_IN=$(mktemp -d /var/tmp/logsidecar-environment.XXXXXX)
     export ISOLATED_IN
     trap 'rm -rf --one-file-system "$ISOLATED_IN"' EXIT
-    env --chdir="$ISOLATED_IN" unshare "$@" bash "$here/${0##*/}" && exit
+    env --chdir="$ISOLATED_IN" unshare "$@" bash "$here/${0##*/}" "${arguments[@]}" && exit
     find "$ISOLATED_IN" -maxdepth 1 -name '*.log' -exec tail -v -n 10 {} + >&2
     exit 1
 }
@@ -46,4 +47,4 @@ patiently() {
 
 # The repository may be read-only there.
 # shellcheck disable=SC2034
-pytest=("$VENV/bin/python" -m pytest -v -n0 -p no:cacheprovider --timeout 1200)
+pytest=("$VENV/bin/python" -m pytest -v -n0 -p no:cacheprovider --timeout 1200 "$@")

@@ -34,7 +34,7 @@ def test_a_second_host_may_not_rotate_the_same_directory(start, version):
     first = start(a).ready()
     second = start(b, "--once")
     assert second.process.wait(120) == 1
-    assert "is rotating" in second.stderr
+    assert ") is rotating" in second.stderr
     assert first.stop() == 0
     assert start(b, "--once").process.wait(120) == 0
 

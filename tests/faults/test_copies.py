@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 
 import pytest
@@ -45,6 +46,62 @@ def test_a_longer_copy_in_the_files_place_is_continued(site, state, method):
     assert method == "uncut" or allocated(site.logs / LOG) <= 72 << 10
     assert_same(cli("logs", "--raw", **site.settings).stdout.splitlines(), site.written(LOG))
     assert_adds_up(site)
+
+
+def test_rsync_of_a_source_that_has_not_grown_repeats_nothing_of_a_cut_file(site):
+    site.once()
+    for count in (3000, 0, 0):
+        rsync(site, count)
+        site.once()
+    site.assert_each_line_once()
+
+
+def test_rsyncs_temporary_file_is_no_log(site):
+    site.settings["include"] = "*.log*"
+    append(site.logs / f".{LOG}.HE14U9", text(LOG, 0, 10))
+    site.write(LOG, 10)
+    site.once()
+    site.assert_each_line_once()
+
+
+@pytest.mark.parametrize("still_running", [True, False])
+def test_a_rerun_in_a_deleted_files_place_is_no_copy(site, still_running):
+    site.write(LOG, 100)
+    run = site.start().ready()
+    site.wait_for_delivery()
+    run.send_signal(signal.SIGSTOP)
+    with (site.logs / LOG).open() as old:
+        (site.logs / LOG).unlink()
+        deleted_ns = os.fstat(old.fileno()).st_ctime_ns
+    with (site.logs / LOG).open("ab", buffering=0) as file:
+        file.write(text(LOG, 0, 100) + site.next_lines(LOG, 1))
+        while not still_running and os.fstat(file.fileno()).st_mtime_ns <= deleted_ns:
+            file.write(site.next_lines(LOG, 1))
+        if not still_running:
+            file.close()
+        run.send_signal(signal.SIGCONT)
+        assert run.stop() == 0
+    assert_same(site.received(LOG), site.written(LOG)[:100] + site.written(LOG))
+
+
+@pytest.mark.parametrize(("directive", "ending"), [("compress", ".1.gz"), ("dateext", "-20")])
+def test_a_backup_that_is_not_read_is_named(site, directive, ending):
+    site.write(LOG, 100)
+    site.once()
+    site.write(LOG, 100)
+    logrotate(site, f"copytruncate\n{directive}")
+    assert f"may be only in {LOG}{ending}" in cli("run", "--once", **site.settings).stderr
+
+
+@STATES
+def test_the_gap_that_a_writer_leaves_after_copytruncate_is_no_loss(site, state):
+    with (site.logs / LOG).open("wb", buffering=0) as file:
+        file.write(site.next_lines(LOG, 500))
+        with meanwhile(site, state):
+            logrotate(site, "copytruncate")
+            file.write(site.next_lines(LOG, 5))
+    site.assert_each_line_once()
+    assert "has a hole" not in site.said
 
 
 def test_logs_follows_a_file_through_its_replacement(site):
@@ -107,8 +164,13 @@ def test_a_writer_that_keeps_the_replaced_file_is_still_followed(site):
 @STATES
 @pytest.mark.parametrize(
     ("directives", "include"),
-    [("", "*.log"), ("dateext", "*.log*"), ("extension .log", "*.log")],
-    ids=["numbered", "dated", "extension"],
+    [
+        ("", "*.log"),
+        ("dateext", "*.log*"),
+        ("extension .log", "*.log"),
+        ("compress\ndelaycompress", "*.log"),
+    ],
+    ids=["numbered", "dated", "extension", "compressed later"],
 )
 def test_logrotates_copytruncate_repeats_nothing(site, state, directives, include):
     site.settings["include"] = include

@@ -1,5 +1,6 @@
 """FUSE for real, which also plays NFS: its mounts cache sizes, and share no locks."""
 
+import os
 import signal
 import time
 
@@ -8,7 +9,7 @@ import pytest
 from tests.support.fuse import shared
 from tests.support.scale import scaled
 from tests.support.sidecar import messages, wait_for
-from tests.support.writers import append, assert_same, lines, text
+from tests.support.writers import append, assert_same, line, lines, text
 
 LOG = "app.log"
 
@@ -84,3 +85,42 @@ def test_a_short_read_is_not_taken_for_a_truncation(server, sidecars, sink, tmp_
     assert sidecar.stop() == 0
     assert "someone else" not in sidecar.stderr
     assert_same(messages(sink), lines(LOG, 0, count))
+
+
+def test_writes_that_reach_the_server_out_of_order_lose_nothing(server, sidecars, sink, tmp_path):
+    (a, _), (_, other) = server.mount("a"), server.mount("b")
+    data, known = text(LOG, 0, 200), len(text(LOG, 0, 50))
+    append(other / LOG, data[:known])
+    settings = {"state_dir": tmp_path / "state", "sink": sink.as_uri()}
+    sidecar = sidecars.start(a, program=server.program("a"), **settings).ready()
+    with (other / LOG).open("r+b", buffering=0) as file:
+        os.pwrite(file.fileno(), data[4096:], 4096)
+        for number in range(2):  # so that it has looked at every file since
+            append(other / f"{number}.log", b"marker\n")
+            wait_for(lambda number=number: messages(sink).count("marker") > number)
+        os.pwrite(file.fileno(), data[known:4096], known)
+    wait_for(lambda: line(LOG, 199) in messages(sink))
+    assert sidecar.stop() == 0
+    assert_same([each for each in messages(sink) if each != "marker"], lines(LOG, 0, 200))
+
+
+def test_nuls_that_stay_hold_a_file_up_only_for_a_while(server, sidecars, sink, tmp_path):
+    a, seen = server.mount("a")
+    append(seen / LOG, b"before\n\0\0\0after\n")
+    settings = {"state_dir": tmp_path / "state", "sink": sink.as_uri()}
+    sidecars.start(a, program=server.program("a"), **settings)
+    wait_for(lambda: messages(sink) == ["before", "after"])
+
+
+def test_a_longer_copy_is_continued_though_the_old_file_is_kept(server, sidecars, sink, tmp_path):
+    """FUSE gives a deleted file a hidden name while the sidecar has it open."""
+    a, seen = server.mount("a")
+    settings = {"state_dir": tmp_path / "state", "sink": sink.as_uri()}
+    sidecar = sidecars.start(a, program=server.program("a"), **settings).ready()
+    for count in (100, 200, 300):
+        append(seen / "copy", text(LOG, 0, count))
+        (seen / "copy").rename(seen / LOG)
+        wait_for(lambda count=count: line(LOG, count - 1) in messages(sink))
+    wait_for(lambda: not list(seen.glob(".fuse_hidden*")), "it to let go of the old files")
+    assert sidecar.stop() == 0
+    assert_same(messages(sink), lines(LOG, 0, 300))

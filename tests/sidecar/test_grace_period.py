@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.receiver import HANG
 from tests.support.sidecar import LOGSIDECAR, environment, wait_for
-from tests.support.writers import append
+from tests.support.writers import allocated, append, assert_same, lines, text
 
 TERMINATE_ITSELF = "import signal; signal.raise_signal(signal.SIGTERM)"
 # So that no test has to outlast the real default.
@@ -56,6 +56,18 @@ def test_after_sigterm_it_drains_for_as_long_as_it_takes(start, receiver, messag
     assert receiver.messages == ["line"]
     assert message.read_text() == ""
     assert sidecar.stderr.endswith("drained: no sink lacks anything\n")
+
+
+def test_if_no_kill_follows_files_are_still_cut_and_delivered(start, logs, receiver, message):
+    sidecar = start(rotate_bytes="64KiB")
+    sidecar.process.terminate()
+    sidecar.wait_until_said("503")
+    append(logs / "app.log", data := text("app", 0, 5000))
+    wait_for(lambda: allocated(logs / "app.log") <= 64 << 10, "a cut")
+    wait_for(lambda: f"({len(data) + 5} bytes)" in message.read_text(), "the message")
+    receiver.respond = lambda request: 200
+    assert sidecar.process.wait(60) == 0
+    assert_same(receiver.messages, ["line", *lines("app", 0, 5000)])
 
 
 def test_a_drain_timeout_that_is_set_still_holds(start):

@@ -14,7 +14,6 @@ from logsidecar.inspection.places.volume_reader import VolumeReader
 from logsidecar.settings import Settings
 from logsidecar.streams import Reader, Segments, Stream, files
 from logsidecar.streams.format import stream_from_document
-from logsidecar.streams.model import Layout
 from logsidecar.streams.mounts import on_one_filesystem
 from logsidecar.streams.state import lock, tables
 from logsidecar.streams.tailing import copies
@@ -260,7 +259,7 @@ class Volume:
         is_alike = any(
             not status.st_size or copies.holds_start(stream, fd, layout)
             for stream in related
-            for layout in (stream.layout, Layout())
+            for layout in copies.possible_layouts(stream)
             if not stream.closed
         )
         return is_alike and bool(lock.running_owner(self.state.directory))

@@ -135,7 +135,7 @@ def pieces_of(db: Connection, column: str, value: str) -> list[Piece]:
 def bytes_on_the_volume(db: Connection) -> tuple[int, int]:
     """In live files and in segments, counted apart from the totals, as a check on them."""
     key = "coalesce(json_extract(document, '$.{}'), 0)".format
-    live = f"end - {key('archived')} - {key('lacking')}"
+    live = f"end - {key('archived')} - {key('past_backup')}"
     query = f"""SELECT (SELECT coalesce(sum({live}), 0) FROM streams WHERE NOT closed),
         (SELECT coalesce(sum(end - start), 0) FROM pieces)"""
     return tuple(db.execute(query).fetchone())

@@ -10,7 +10,8 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from logsidecar.globs import original_name
+from logsidecar.globs import original_name, without_compression
+from logsidecar.messages import Warnings
 from logsidecar.streams import files
 from logsidecar.streams.model import Layout
 from logsidecar.streams.stream import Stream
@@ -39,11 +40,26 @@ def holds_all(stream: Stream, fd: int, layout: Layout) -> bool:
     return holds_start(stream, fd, layout) and content.matches(fd, layout, stream.fingerprint)
 
 
+def possible_layouts(stream: Stream) -> tuple[Layout, Layout]:
+    """A copy from elsewhere has the head that cuts have taken here."""
+    return stream.layout, Layout()
+
+
+def _is_a_rerun(fd: int, old: int | None) -> bool:
+    """A copy is whole when it takes a file's place. A program's own log is written there."""
+    status = os.fstat(fd)
+    was_last_written = status.st_mtime_ns == status.st_ctime_ns  # not renamed, nor given a date
+    if old is not None and was_last_written and status.st_mtime_ns > os.fstat(old).st_ctime_ns:
+        return True
+    return bool(files.has_writer(fd))
+
+
 class Copies:
     def __init__(self, live: LiveFiles, selection: Selection) -> None:
         self._live, self._index = live, live.index
         self._selection = selection
         self._waiting: dict[str, _Waiting] = {}
+        self._warnings = Warnings(__name__)
         live.find_backup = self._go_on_in_backup
 
     def replace(self, stream: Stream, fd: int) -> bool:
@@ -53,12 +69,13 @@ class Copies:
             self._live.refresh(stream)
             if files.has_writer(held):
                 return False
-        if stream.closed or stream.intent or stream.lacking:
+        if stream.closed or stream.intent or stream.past_backup:
             return False
-        # A copy from elsewhere has the head that cuts have taken here.
-        for layout in (stream.layout, Layout()):
-            is_longer = layout.end_for(os.fstat(fd).st_size) > stream.end
-            if is_longer and holds_all(stream, fd, layout):
+        # A cut makes rsync copy the file again, even if its source has not grown.
+        least_end = stream.end if stream.freed else stream.end + 1
+        for layout in possible_layouts(stream):
+            is_long_enough = layout.end_for(os.fstat(fd).st_size) >= least_end
+            if is_long_enough and holds_all(stream, fd, layout) and not _is_a_rerun(fd, held):
                 self._live.change_file(stream, stream.path, fd, layout)
                 return True
         return False
@@ -102,7 +119,7 @@ class Copies:
 
     def _go_on_in_backup(self, stream: Stream) -> bool:
         """Given a stream whose file has been truncated."""
-        if stream.detached or stream.lacking or stream in self._live.being_cut:
+        if stream.detached or stream.past_backup or stream in self._live.being_cut:
             return False
         for path, fd in self._new_backups(stream):
             # A backup lacks what was written between the copy and the truncate. Only one who saw
@@ -114,20 +131,34 @@ class Copies:
                 self._live.change_file(stream, path, fd, stream.layout)
                 self._stop_waiting(path)
                 return True
+        self._tell_of_unread_backups(stream)
         return False
+
+    def _tell_of_unread_backups(self, stream: Stream) -> None:
+        with contextlib.suppress(OSError):
+            for path, entry in self._backups(stream):
+                is_read = self._selection.wants(path) and path == without_compression(path)
+                if not is_read and entry.stat().st_mtime_ns >= stream.mtime_ns:
+                    lines = f"the last lines of {stream.path} may be only in {path}"
+                    why = "backups are read only if INCLUDE takes them and they are not compressed"
+                    self._warnings.warn(stream.path, f"{lines}: {why}")
 
     def _new_backups(self, stream: Stream) -> Iterator[tuple[str, int]]:
         """Each descriptor holds until the next is asked for."""
         for path, waiting in list(self._waiting.items()):
             if original_name(path) == stream.path:
                 yield path, waiting.fd
+        with contextlib.suppress(OSError):
+            for path, _ in self._backups(stream):
+                yield from self._if_new(path)
+
+    def _backups(self, stream: Stream) -> Iterator[tuple[str, os.DirEntry[str]]]:
         directory, name = os.path.split(stream.path)
         beginning = name.partition(".")[0]
-        with contextlib.suppress(OSError):
-            for path, entry in self._selection.files_in(directory, []):
-                is_related = entry.name != name and entry.name.startswith(beginning)
-                if is_related and original_name(path) == stream.path:
-                    yield from self._if_new(path)
+        for path, entry in self._selection.files_in(directory, []):
+            is_related = entry.name != name and entry.name.startswith(beginning)
+            if is_related and original_name(without_compression(path)) == stream.path:
+                yield path, entry
 
     def _if_new(self, path: str) -> Iterator[tuple[str, int]]:
         if not self._selection.wants(path):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from logsidecar.globs import split_backup_number, without_backup_number
 from logsidecar.streams import files
 from logsidecar.streams.model import FileId
-from logsidecar.streams.mounts import on_one_filesystem
+from logsidecar.streams.mounts import has_a_name, on_one_filesystem
 from logsidecar.streams.state.catalog import Catalog
 from logsidecar.streams.stream import Stream
 from logsidecar.streams.tailing.copies import Copies
@@ -103,7 +103,7 @@ class Discovery:
         """It may have had a second one all along, in a directory that has not changed."""
         held = self._live.descriptors.peek(stream)
         with contextlib.suppress(OSError):
-            return held is not None and os.fstat(held).st_nlink > 0
+            return held is not None and has_a_name(held)
         return False
 
     def _scan_in_order(self) -> None:

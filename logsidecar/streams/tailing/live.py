@@ -10,11 +10,11 @@ from pathlib import Path
 from logsidecar.direct import is_direct_file
 from logsidecar.messages import Warnings
 from logsidecar.signatures import is_compressed
-from logsidecar.streams import files
-from logsidecar.streams.model import Chunk, Layout, Stale, Unavailable, new_id
+from logsidecar.streams import files, mounts
+from logsidecar.streams.model import Chunk, FileId, Layout, Stale, Unavailable, new_id
 from logsidecar.streams.state.catalog import Catalog
 from logsidecar.streams.stream import Stream
-from logsidecar.streams.tailing import content, descriptors, index, padding, recovery
+from logsidecar.streams.tailing import content, descriptors, index, padding, recovery, unsettled
 from logsidecar.streams.tailing.content import FINGERPRINT_BYTES
 from logsidecar.streams.tailing.selection import ASIDE_SUFFIX
 from logsidecar.units import NS_PER_S, format_size
@@ -44,6 +44,8 @@ class LiveFiles:
         self._prefix = os.path.join(root, "")
         self._catalog = catalog
         self._text_ends: dict[Stream, padding.TextEnd] = {}  # of presized files
+        self._unsettled = unsettled.Unsettled()
+        self._truncated_at: dict[FileId, int] = {}  # until the file is written to again
         self._warnings = Warnings(__name__)
 
     def adopt(self, file: str, path: str, fd: int, *, written: bool, found_at: float) -> Stream:
@@ -79,6 +81,9 @@ class LiveFiles:
         self.descriptors.release(stream)
         self.index.forget(stream)
         self._text_ends.pop(stream, None)
+        self._unsettled.waiting.pop(stream, None)
+        if not stream.end:
+            self._truncated_at.pop(stream.identity, None)
         self._catalog.drop_marks_after(stream, -1)
         reason = self._likely(stream, reason)
         self._tell_of_loss(stream, stream.close(reason), reason)
@@ -102,7 +107,7 @@ class LiveFiles:
     def open(self, stream: Stream, flags: int) -> int:
         """A descriptor that the caller owns."""
         held = self.descriptors.peek(stream)
-        if stream.detached and held is not None and not os.fstat(held).st_nlink:
+        if stream.detached and held is not None and not mounts.has_a_name(held):
             return os.open(f"/proc/self/fd/{held}", flags)
         fd = files.open_beneath(self.root, stream.path, flags)
         identity = files.identify(fd)
@@ -144,7 +149,7 @@ class LiveFiles:
             status = self._status(stream, last=last)
             seen = stream.size, stream.mtime_ns, stream.identity.inode
             changed = (status.st_size, files.modified_ns(status), status.st_ino) != seen
-            if changed or stream.presized:
+            if changed or stream.presized or stream in self._unsettled.waiting:
                 end = stream.end
                 self._examine(stream, last=last)
                 changed = changed or stream.end > end or stream.closed
@@ -186,7 +191,7 @@ class LiveFiles:
         stream.note_status(status)
 
     def _rewind(self, stream: Stream, fd: int, status: os.stat_result) -> bool:
-        if stream.examined or stream.lacking:
+        if stream.examined or stream.past_backup:
             return False
         if not recovery.rewind(stream, fd, may_have_lost_power=self._remounted):
             return False
@@ -215,10 +220,11 @@ class LiveFiles:
 
     def _grow(self, stream: Stream, fd: int, status: os.stat_result, *, last: bool = False) -> bool:
         """False if the file no longer holds what the stream has seen."""
-        if stream.lacking:
+        if stream.past_backup:
             is_as_long = stream.layout.end_for(status.st_size) == stream.file_end
             return is_as_long and content.matches(fd, stream.layout, stream.fingerprint)
-        size = self._text_size(stream, fd, status, last=last)
+        if (size := self._unsettled.size(stream, fd, status, last=last)) == status.st_size:
+            size = self._text_size(stream, fd, status, last=last)
         layout = content.layout_with_gap(stream, fd, size)
         end = layout.end_for(size)
         if end <= stream.end:
@@ -228,8 +234,10 @@ class LiveFiles:
         # In this order, a truncate at any moment fails this check or the next.
         if not content.matches(fd, layout, stream.fingerprint):
             return False
+        # A writer without O_APPEND goes on where it was before someone truncated its file.
+        expected_gap = self._truncated_at.pop(stream.identity, 0)
         if layout != stream.layout:
-            if not stream.last_shift:
+            if not stream.last_shift and layout.position(stream.end) > expected_gap:
                 self._tell_of_hole(stream)
             stream.skip_gap(layout)
         time_ns, mark = time.time_ns(), None
@@ -238,26 +246,32 @@ class LiveFiles:
         if not stream.end or abs(time_ns - stream.last_mark[1]) >= _MARK_EVERY_NS:
             mark = self._catalog.add_mark(stream, (stream.end, time_ns))
         stream.grow(end, fingerprint, mark)
-        start = stream.archived
-        if not stream.seam.length or (stream.seam.length < FINGERPRINT_BYTES and not start):
-            data = content.read_range(fd, stream.layout, start, min(end, start + FINGERPRINT_BYTES))
-            seam = content.fingerprint_of(start, data)
-            if not start and is_compressed(data) and not is_compressed(bytes.fromhex(stream.head)):
-                self._warnings.warn(
-                    "compressed", f"{stream.path} is compressed, and gives no records"
-                )
-            stream.note_seam(seam, data, is_text=content.looks_like_text(data))
+        if stream.seam.length < (1 if stream.archived else FINGERPRINT_BYTES):
+            self._take_seam(stream, fd)
         return True
+
+    def _take_seam(self, stream: Stream, fd: int) -> None:
+        start = stream.archived
+        end = min(stream.end, start + FINGERPRINT_BYTES)
+        data = content.read_range(fd, stream.layout, start, end)
+        if not start and is_compressed(data) and not is_compressed(bytes.fromhex(stream.head)):
+            message = f"{stream.path} is compressed, and gives no records"
+            self._warnings.warn((stream.path, "compressed"), message)
+        seam = content.fingerprint_of(start, data)
+        stream.note_seam(seam, data, is_text=content.looks_like_text(data))
 
     def restart(self, stream: Stream) -> None:
         """Someone has truncated or rewritten the file, so what it holds now is a new stream."""
+        identity, known = stream.identity, stream.layout.position(stream.end)
         if self.find_backup(stream):
+            self._truncated_at[identity] = stream.layout.position(stream.end)
             return
         self._grow_by_hole(stream, self.descriptor(stream))
         fd, detached = os.dup(self.descriptor(stream)), stream.detached
         reason = self._likely(stream, TRUNCATED)
         self._warnings.inform(stream.path, f"reading {stream.path} anew: {reason}")
         self.close(stream, TRUNCATED)
+        self._truncated_at[identity] = known
         now = time.monotonic()
         successor = self.adopt(stream.file, stream.path, fd, written=True, found_at=now)
         if detached:
@@ -270,7 +284,7 @@ class LiveFiles:
         """A hole that reaches past the stream's end was text that came and went unseen."""
         size = os.fstat(fd).st_size
         unseen = (hole := content.leading_hole(fd, size)) - stream.layout.position(stream.end)
-        if unseen > 0 and hole < size and not (stream.presized or stream.lacking):
+        if unseen > 0 and hole < size and not (stream.presized or stream.past_backup):
             stream.grow(stream.end + unseen, stream.fingerprint, None)
 
     def _tell_of_hole(self, stream: Stream) -> None:

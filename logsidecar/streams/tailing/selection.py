@@ -9,8 +9,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 
 from logsidecar import ray
-from logsidecar.globs import original_name
+from logsidecar.globs import original_name, without_compression
 from logsidecar.settings import STATE_DIR_NAME, Settings
+from logsidecar.streams.mounts import KEPT_WHILE_OPEN
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +19,8 @@ log = logging.getLogger(__name__)
 ASIDE_SUFFIX = ".logsidecar-aside"
 _MAX_SYMLINKS = 1000
 _SYMLINKS_NAMED = 20
-_COMPRESSED_ENDING = re.compile(r"\.(gz|zst|xz|bz2)\Z")
+# rsync writes its copy of `app.log` under such a name, and then renames it.
+_COPY_UNDER_WAY = re.compile(r"(?:^|/)\.[^/]+\.[^/.]+\.[A-Za-z0-9]{6}\Z")
 
 
 class Selection:
@@ -38,7 +40,8 @@ class Selection:
                 if entry.is_dir(follow_symlinks=False):
                     names.append(entry.name)
                 elif entry.is_file(follow_symlinks=False):
-                    yield prefix + entry.name, entry
+                    if not (entry.name[0] == "." and KEPT_WHILE_OPEN.fullmatch(entry.name)):
+                        yield prefix + entry.name, entry
                 elif entry.is_symlink() and self._is_news(prefix + entry.name):
                     links.append(entry.name)
         subdirectories += self._followed(directory, names)
@@ -74,7 +77,8 @@ class Selection:
     def wants(self, path: str) -> bool:
         path = path.removesuffix(ASIDE_SUFFIX)
         include, exclude = self._settings.include, self._settings.exclude
-        return include.match(path) and not (exclude and exclude.match(path))
+        is_chosen = include.match(path) and not (exclude and exclude.match(path))
+        return is_chosen and not _COPY_UNDER_WAY.search(path)
 
 
 class OwnOutput:
@@ -87,7 +91,7 @@ class OwnOutput:
 
     def includes(self, path: str, status: os.stat_result) -> bool:
         # What logrotate makes of a sink's file holds the same output.
-        original = original_name(_COMPRESSED_ENDING.sub("", path))
+        original = original_name(without_compression(path))
         if any(
             path == own or (original == own and path.startswith(own)) for own in self._sink_paths()
         ):
