@@ -23,7 +23,9 @@ def start(sidecars, sink, tmp_path):
     def start(directory, *args, **settings):
         state = tmp_path / directory.parent.name
         settings |= {"sink": sink.as_uri(), "drain_timeout": "90s"}
-        return sidecars.start(directory, *args, state_dir=state, **settings)
+        sidecar = sidecars.start(directory, *args, state_dir=state, **settings)
+        wait_for(lambda: sidecar.stderr, "the emulated machine to load it", timeout=600)
+        return sidecar
 
     return start
 

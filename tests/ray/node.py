@@ -70,7 +70,11 @@ class RayNode:
 
     def start(self, *, rotation_max_bytes, dashboard=False):
         self._env["RAY_ROTATION_MAX_BYTES"] = str(rotation_max_bytes)
+        # Ray gives up on a start that the other tests slow down, after times that are partly fixed.
+        self._env["RAY_DASHBOARD_STARTUP_TIMEOUT_S"] = "180"
+        self._env["RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT"] = "180"
         self.run(
+            *(("nice", "-n", "-5") if _IS_ROOT else ()),
             *("ray", "start", "--head", "--node-ip-address=127.0.0.1", "--num-cpus=1"),
             *("--object-store-memory=100000000", f"--include-dashboard={dashboard}"),
         )
