@@ -135,7 +135,7 @@ class Soak:
             "files": len(counts),
             "lines lost": sum(map(abs, lost.values())),
             "lines repeated": sum(each.repeats for each in back_ends),
-            "lines that overtook refused ones": sum(each.early for each in back_ends),
+            "lines that came early": sum(each.early for each in back_ends),
             "restarts": len(supervisor.runs) - 1,
             "OOM kills": oom_kills if self._cgroup else "no cgroup",
             "peak resident MiB": round(figures.peak("resident"), 1),

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from benchmarks.soak import Actor, shuffled_forever
-from benchmarks.soak.workload import REWRITTEN, expected_line
+from benchmarks.soak.workload import REWRITTEN, ROTATES, expected_line
 from logsidecar.units import KIB, MIB
 from tests.support.receiver import RESET, Receiver, Request
 
@@ -83,6 +83,10 @@ class BackEnd(Receiver):
             self.expect_repeats()  # on a busy machine, the answer may come too late
         return 200
 
+    def _is_in_its_files_order(self, name: str, number: int, record: dict[str, Any]) -> bool:
+        """Behind a large backlog, a writer's next file can come before its last."""
+        return name == ROTATES and (not record["offset"] or (name, number - 1) in self._ahead)
+
     def _check(self, record: dict[str, Any]) -> None:
         message = record["message"]
         name, digits = [*message.split(" ", 2), ""][:2]
@@ -99,7 +103,7 @@ class BackEnd(Receiver):
         elif number > self.next[name]:
             self.early += 1
             self._ahead.add((name, number))
-            if not self._may_be_early:
+            if not (self._may_be_early or self._is_in_its_files_order(name, number, record)):
                 self.wrong.append(f"{name}: line {number} came where {self.next[name]} was due")
         else:
             self.next[name] += 1

@@ -11,7 +11,7 @@ from benchmarks.soak import Actor
 from tests.support.writers import ODD_TIMES_S, PresizedFile, append, line
 
 BACKTRACKING_PATTERN = "^(a|aa)+$"
-REWRITTEN = "rewritten"
+REWRITTEN, ROTATES = "rewritten", "rotates"
 _BACKTRACKS = "a" * 200
 _RAY = "ray/session_2026-01-01_00-00-00_000000_1/logs"
 _LONG_LINE_BYTES = 50_000
@@ -83,14 +83,14 @@ class Workload:
             yield from self._pace(how, file.write, self._rate)
 
     def _rotating(self) -> Actor:
-        path = self._logs / "rotates.log"
+        path = self._logs / f"{ROTATES}.log"
         while True:
             with path.open("ab", buffering=0) as file:
-                stop = self.counts["rotates"] + _ROTATE_LINES
-                yield from self._pace("rotates", file.write, self._rate, stop)
+                stop = self.counts[ROTATES] + _ROTATE_LINES
+                yield from self._pace(ROTATES, file.write, self._rate, stop)
                 while self.paused:
                     yield _TICK_S
-                path.rename(f"{path}.{self.counts['rotates']}")
+                path.rename(f"{path}.{self.counts[ROTATES]}")
 
     def _rewritten(self, delivered: Callable[[str], int]) -> Actor:
         """`echo > file` under a writer without O_APPEND, when all its lines have arrived."""

@@ -44,6 +44,8 @@ class Retention:
             # Meanwhile it may have proved damaged, or a sink may have been added.
             if segment.name in self._catalog.segments and self._catalog.is_delivered(segment):
                 self._archive.delete(segment, "")
+        if _SHARED in map(_owner, delivered):
+            self._state.shrink()
 
     async def drop(self, need: Need, sinks: Set[str]) -> None:
         """Segments that no sink lacks but these."""
@@ -66,11 +68,14 @@ class Retention:
             sizes[owner := _owner(segment)] += segment.size
             if may_go(segment):
                 queues[owner].append(segment)
+        # Tiny files by the thousand take far more of the state than of the archive.
+        rows_per_byte = self._state.database_bytes() / max(sizes[_SHARED], 1) if need else 0
 
         def rank(owner: str) -> tuple[int, int, str]:
             oldest = queues[owner][0]
             # No file in a shared segment has more than that segment holds.
-            return -(oldest.size if owner == _SHARED else sizes[owner]), oldest.created_ns, owner
+            shared = max(oldest.size, int(sizes[_SHARED] * rows_per_byte))
+            return -(shared if owner == _SHARED else sizes[owner]), oldest.created_ns, owner
 
         heap = sorted(map(rank, queues))
         while need and heap:
@@ -79,7 +84,8 @@ class Retention:
             sizes[owner] -= segment.size
             if queues[owner]:
                 heapq.heappush(heap, rank(owner))
-            need = need.less(segment.disk_bytes)
+            rows = int(segment.size * rows_per_byte) if owner == _SHARED else 0
+            need = need.less(segment.disk_bytes + rows)
             yield segment
 
     def delete_damaged(self, need: Need) -> None:

@@ -49,6 +49,27 @@ def test_the_loudest_files_delivered_segments_go_and_no_live_file_is_touched(log
     assert {name: (logs / name).read_bytes() for name in untouched} == untouched
 
 
+def test_tiny_finished_files_are_as_loud_as_the_state_that_they_take(logs):
+    append(logs / "quiet.log", noise(200 * KIB))
+    with open_store(logs) as store:
+        archive(store, "quiet.log")
+    for first in range(0, 3000, 300):
+        for number in range(first, first + 300):
+            append(logs / worker(number), b"done\n")
+        with open_store(logs, max_files=1, finished_after=0) as store:
+            with_leases(store)
+            deliver(store)
+            budget_of(store, Clock())()
+    quiet, finished = segments(logs, "quiet"), segments(logs, "finished")
+    with open_store(logs, disk_bytes="2MiB", finished_after=0) as store:
+        enforce = budget_of(store, Clock())
+        assert enforce()
+        assert not enforce()
+    left = segments(logs, "finished")
+    assert segments(logs, "quiet") == quiet != []
+    assert 0 < len(left) < len(finished) and left == finished[-len(left) :]
+
+
 def test_an_early_punch_leaves_the_last_lines_and_what_it_archived_goes_next(logs):
     noisy = b"".join(os.urandom(24).hex().encode() + b"\n" for _ in range(200_000))
     append(logs / worker(0), b"done\n")

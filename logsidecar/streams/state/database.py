@@ -76,6 +76,15 @@ def format_of(connection: sqlite3.Connection) -> int:
     return version
 
 
+def checkpoint(connection: sqlite3.Connection) -> None:
+    """Empties the log too, but waits for no reader."""
+    (timeout,) = connection.execute("PRAGMA busy_timeout").fetchone()
+    try:
+        connection.executescript("PRAGMA busy_timeout = 0; PRAGMA wal_checkpoint(TRUNCATE)")
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {timeout}")
+
+
 def _open(path: Path, wal_bytes: int) -> sqlite3.Connection:
     connection = sqlite3.connect(path)
     try:

@@ -165,6 +165,17 @@ class StateDirectory:
             return False
         return True
 
+    def database_bytes(self) -> int:
+        with contextlib.suppress(OSError):
+            return os.lstat(self.path / DATABASE).st_size
+        return 0
+
+    def shrink(self) -> None:
+        """The room of deleted rows is otherwise given back only at the next checkpoint."""
+        if self.save():
+            with contextlib.suppress(sqlite3.Error):
+                database.checkpoint(self.catalog.connection)
+
     async def save_durably(self) -> None:
         """Survives a power cut. Raises OSError if it cannot be had."""
         if not (self.save() and self.on_disk):
