@@ -7,7 +7,7 @@ from collections.abc import Iterable
 _COMPRESSED_ENDING = re.compile(r"\.(gz|zst|xz|bz2|lz4|zip)\Z")
 _BACKUP_NUMBER = re.compile(r"\.\d+\Z")
 # logrotate's numbers and dates, at the end of a name or before its extension.
-_BACKUP_MARK = re.compile(r"(\.\d+|[-._]\d{4}-?\d\d-?\d\d[\d_-]*)(?=(\.[A-Za-z]+)?\Z)")
+_BACKUP_MARK = re.compile(r"(\.\d+|[-._]\d{4}-?\d\d-?\d\d[\d_-]{0,20})(?=(\.[A-Za-z]+)?\Z)")
 
 
 class Globs:

@@ -6,9 +6,11 @@ import re
 import shutil
 import subprocess
 import sys
+import sysconfig
 
 import pytest
 
+from tests.support.scale import scaled
 from tests.support.sidecar import REPOSITORY, environment
 
 pytestmark = pytest.mark.timeout(900)
@@ -56,7 +58,12 @@ def test_installed_outside_the_checkout_it_runs_the_example(clone, tmp_path, sou
         (requirement,) = tmp_path.glob("logsidecar-*-py3-none-any.whl")
     else:
         requirement = f"git+{clone.as_uri()}"
-    run(*pip, "install", "-c", clone / "requirements/base.txt", requirement, cwd=tmp_path)
+    options = ("-c", clone / "requirements/base.txt")
+    if scaled(True, False):  # the test of dev.py installs the dependencies in any case
+        (site_packages,) = tmp_path.glob("venv/lib/*/site-packages")
+        (site_packages / "borrowed.pth").write_text(sysconfig.get_path("purelib"))
+        options = ("--no-deps", "--ignore-installed")
+    run(*pip, "install", *options, requirement, cwd=tmp_path)
     shutil.move(clone / "examples", tmp_path)
     shutil.rmtree(clone)
 

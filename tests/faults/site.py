@@ -36,6 +36,7 @@ class Site:
         self.settings = {"dir": logs, "state_dir": state, "sink": f"file://{sink}", **settings}
         self.counts = {}
         self.runs = []
+        self.may_repeat = False
         self.may_be_torn = False  # a write to the sink was cut short, and cannot be made again
 
     def __enter__(self):
@@ -102,7 +103,8 @@ class Site:
 
     def received(self, *tags):
         messages = (record["message"] for record in self.records)
-        return [each for each in messages if each.partition(" ")[0] in tags]
+        found = [each for each in messages if each.partition(" ")[0] in tags]
+        return list(dict.fromkeys(found)) if self.may_repeat else found
 
     def wait_for_delivery(self, *tags):
         for tag in tags or self.counts:

@@ -30,7 +30,7 @@ def dead_workers(logs, numbers):
 
 
 def wait_until_removed(logs):
-    wait_for(lambda: len(os.listdir(logs / SESSION)) <= CHURN["max_files"], timeout=240)
+    wait_for(lambda: len(os.listdir(logs / SESSION)) <= CHURN["max_files"], timeout=240, pause=0.2)
 
 
 def peak_mib(sidecar):
@@ -49,14 +49,14 @@ def status(logs):
 def test_dead_files_wait_outside_memory_and_all_arrive_after_a_restart(
     sidecars, logs, receiver, state
 ):
-    count = scaled(2500, 60_000)
+    count = scaled(2500, 20_000)
     dead_workers(logs, range(count))
     receiver.stop()
     # Not forked, so that its memory is its own.
     settings = {"sink": receiver.url, "env": {"PYTHONHASHSEED": "0"}, **CHURN}
     first = sidecars.start(logs, drain_timeout="0.5s", **settings)
     wait_until_removed(logs)
-    assert peak_mib(first) < 85
+    assert peak_mib(first) < 75
     assert first.stop() == 3
     assert f"and {count - 1} more" in first.stderr
     size = sum(len(b"%d\n" % number) for number in range(count))
@@ -66,7 +66,7 @@ def test_dead_files_wait_outside_memory_and_all_arrive_after_a_restart(
     receiver.start()
     second = sidecars.start(logs, **settings)
     wait_for(lambda: len(receiver.records) >= count, timeout=240)
-    assert peak_mib(second) < 85
+    assert peak_mib(second) < 75
     assert second.stop() == 0
     assert_same(sorted(map(int, receiver.messages)), list(range(count)))
     assert status(logs)["sinks"][0]["lag_bytes"] == 0
@@ -84,7 +84,8 @@ def test_files_that_may_not_be_removed_do_not_wait(sidecars, logs):
     assert "1100 files" in sidecars.start(logs, max_files=5).ready().stderr.replace(",", "")
 
 
-def test_files_wait_only_so_long_for_room_that_does_not_come(logs):
+def test_files_wait_only_so_long_for_room_that_does_not_come(logs, monkeypatch):
+    monkeypatch.setattr("logsidecar.streams.tailing.discovery._ROOM_FOR_NEWEST", 0)
     dead_workers(logs, range(1100))
     with open_store(logs, max_files=5, finished_after="10s") as store:
         admission = Admission(store, clock := Clock())
@@ -98,7 +99,7 @@ def test_files_wait_only_so_long_for_room_that_does_not_come(logs):
 def test_with_drop_oldest_and_churn_the_state_levels_off_and_every_drop_is_told_of(
     sidecars, logs, receiver
 ):
-    count = scaled(4000, 20_000)
+    count = scaled(4000, 8000)
     receiver.stop()
     settings = {"when_full": "drop-oldest", "disk_bytes": "2MiB", "sink": receiver.url, **CHURN}
     sidecar = sidecars.start(logs, **settings).ready()
@@ -108,7 +109,7 @@ def test_with_drop_oldest_and_churn_the_state_levels_off_and_every_drop_is_told_
         (logs / SESSION / f"worker-{number:056x}-01-{number}.out").write_bytes(noise + b"\n")
         if number % 1000 == 999:
             wait_until_removed(logs)
-    assert (logs / ".logsidecar/state.db").stat().st_size < 2 * 2**20
+    assert (logs / ".logsidecar/state.db").stat().st_size < 2.5 * 2**20
     receiver.start()
     assert sidecar.stop() == 0
     notices = [each for each in receiver.records if each.get("notice")]

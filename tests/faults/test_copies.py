@@ -178,6 +178,8 @@ def test_logrotates_copytruncate_repeats_nothing(site, state, directives, includ
     with meanwhile(site, state):
         for _ in range(1 if directives else 3):
             site.write(LOG, 100)
+            if state == "running":  # a backup that it never saw as the log can come out of order
+                site.wait_for_delivery()
             logrotate(site, f"copytruncate\n{directives}")
         site.write(LOG, 300)
     site.assert_each_line_once()

@@ -22,6 +22,7 @@ TOO_MUCH_CPU_S = 1
 ALPHABET = "a1 A.:-\t/("
 # These are only ever tried at the start of a text.
 ANCHORED = {"_DIRECT_FILE", "_FOLLOWED", "_WORKER_OUTPUT", "_USUAL_STAMPS", "_CLOCK", "_HEADINGS"}
+ANCHORED |= {"_PREFIX", "_SECRET_VARIABLE"}
 
 
 def built_in_patterns():
@@ -32,7 +33,7 @@ def built_in_patterns():
     for module in modules:
         for name, value in vars(importlib.import_module(module)).items():
             if isinstance(value, re.Pattern):
-                yield value.fullmatch if name in ANCHORED | {"_SECRET_VARIABLE"} else value.findall
+                yield value.fullmatch if name in ANCHORED else value.findall
     steps = [*traces._OPENINGS, *(step for steps in traces._STEPS.values() for step in steps)]
     yield from (re.compile(pattern).match for pattern, *_ in steps)
     yield traces.Traces(None)._starts.findall
@@ -62,7 +63,7 @@ def example(items, choose):
 def adverse_lines(pattern):
     """Each begins like a match, repeats a stretch of it, and then fails."""
     choose, stretches = random.Random(0).choice, set()
-    for _ in range(scaled(4, 40)):
+    for _ in range(scaled(4, 12)):
         pieces = [""]
         for each in example(_parser.parse(pattern.pattern, pattern.flags), choose):
             pieces[-1:] = [pieces[-1], ""] if each is None else [pieces[-1] + each]

@@ -13,6 +13,7 @@ from tests.support.writers import append
 @pytest.fixture(autouse=True)
 def room_for_ten(monkeypatch):
     monkeypatch.setattr("logsidecar.streams.store._SPARE_FILES", 5)
+    monkeypatch.setattr("logsidecar.streams.tailing.discovery._ROOM_FOR_NEWEST", 0)
 
 
 def live_after(store, admission, reviews=1):

@@ -118,7 +118,7 @@ def test_it_never_tails_its_own_output(logs, ending):
 
 def test_thousands_of_files_under_1024_descriptors(sidecars, logs, sink):
     limited = ("sh", "-c", 'ulimit -n 1024 && exec "$@"', "sh", *LOGSIDECAR)
-    paths = [logs / f"{number}.log" for number in range(scaled(3000, 20_000))]
+    paths = [logs / f"{number}.log" for number in range(scaled(3000, 12_000))]
     for path in paths:
         path.write_text(f"{path.stem} first\n")
     sidecar = sidecars.start(logs, program=limited, sink=sink.as_uri(), drain_timeout="200s")

@@ -85,7 +85,7 @@ class Sidecar:
         return self.stderr_path.read_text(errors="replace")
 
     def wait_until_said(self, text):
-        wait_for(lambda: self.process.poll() is not None or text in self.stderr, repr(text))
+        wait_for(lambda: self.process.poll() is not None or text in self.stderr, repr(text), 180)
         assert text in self.stderr, self.stderr
         return self
 

@@ -149,7 +149,9 @@ def test_following_a_file_that_the_sidecar_removes(logs, sidecars, follow):
     wait_for(lambda: len(list(directory.iterdir())) < 5, "removals")
     (directory / "raylet.out").write_text("the end\n")
     expected = sorted([b"the end", *(b"worker %d" % pid for pid in range(1, 30))])
-    assert sorted(follower.wait_for(b"the end").splitlines()) == expected
+    for line in expected:  # files are in no order among each other
+        shown = follower.wait_for(line + b"\n")
+    assert sorted(shown.splitlines()) == expected
     assert sorted(raw(logs).splitlines()) == expected
 
 
