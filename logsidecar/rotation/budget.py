@@ -138,7 +138,8 @@ class Budget:
     async def _delete_spare(self, limit: Limit) -> bool:
         """What can go at no cost to any live file or sink. Returns whether more has to."""
         if limit.holds_state and not self._attempts.stopping:
-            await self._retention.delete_delivered(limit.need(EASED))
+            while await self._retention.delete_delivered(limit.need(EASED)):
+                continue
             if not (need := limit.need(PRESSED)):
                 return False
             self._retention.delete_damaged(need)

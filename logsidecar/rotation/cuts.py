@@ -17,8 +17,8 @@ from logsidecar.rotation import filesystems, policy, syscalls
 from logsidecar.rotation.copier import Copier, Copy
 from logsidecar.rotation.diagnosis import refuse_hard_link
 from logsidecar.settings import Settings
-from logsidecar.streams import Chunk, LiveFiles, StateDirectory, Stream, Unavailable, files
-from logsidecar.streams.tailing import content, padding
+from logsidecar.streams import Chunk, LiveFiles, StateDirectory, Stream, Unavailable, files, mounts
+from logsidecar.streams.tailing import content, padding, unsettled
 from logsidecar.streams.tailing.content import FINGERPRINT_BYTES
 from logsidecar.units import KIB, MIB
 
@@ -263,9 +263,10 @@ def _read_rest_and_truncate(fd: int, stream: Stream) -> bytes | None:
     parts = [content.read_range(fd, layout, stream.archived, stream.end)]
     start = position = layout.position(stream.end)
     size = files.current_status(fd).st_size  # a read that ends before this is not the last
+    nuls_may_be_text = mounts.is_shared(fd) and not unsettled.has_nuls_by_nature(stream, fd)
     while position - start < _MAX_BEFORE_TRUNCATE:
         data = os.pread(fd, _LAST_READ_BYTES, position)
-        if data.endswith(padding.PADDING):
+        if data.endswith(padding.PADDING) or (nuls_may_be_text and b"\0" in data):
             return None
         if len(data) < _LAST_READ_BYTES and position + len(data) >= size:
             os.ftruncate(fd, 0)

@@ -19,6 +19,7 @@ from logsidecar.streams.refused import RefusedFiles
 from logsidecar.units import NS_PER_S, format_size
 
 _DROPPED = "the disk budget was used up, and WHEN_FULL is drop-oldest"
+_ROW_BYTES = 1024  # about what a live file takes of the state
 _SHARED = ""  # stands for the file of a segment that several finished ones share
 
 
@@ -34,8 +35,11 @@ class Retention:
         old = (each for each in self._catalog.segments.values() if each.created_ns <= limit_ns)
         await self._delete(list(filter(self._catalog.is_delivered, old)))
 
-    async def delete_delivered(self, need: Need) -> None:
-        await self._delete(list(self._loudest_first(need, self._catalog.is_delivered)))
+    async def delete_delivered(self, need: Need) -> bool:
+        """Returns whether it deleted any for which the room gained was only an estimate."""
+        chosen = list(self._loudest_first(need, self._catalog.is_delivered))
+        await self._delete(chosen)
+        return any(_owner(s) == _SHARED and s.name not in self._catalog.segments for s in chosen)
 
     async def _delete(self, delivered: list[Segment]) -> None:
         if delivered:
@@ -44,7 +48,10 @@ class Retention:
             # Meanwhile it may have proved damaged, or a sink may have been added.
             if segment.name in self._catalog.segments and self._catalog.is_delivered(segment):
                 self._archive.delete(segment, "")
-        if _SHARED in map(_owner, delivered):
+        self._give_back_rows(delivered)
+
+    def _give_back_rows(self, deleted: list[Segment]) -> None:
+        if _SHARED in map(_owner, deleted):
             self._state.shrink()
 
     async def drop(self, need: Need, sinks: Set[str]) -> None:
@@ -53,12 +60,14 @@ class Retention:
             return
         await self._state.make_cursors_durable()
         catalog, totals = self._catalog, self._catalog.totals
-        for segment in self._loudest_first(need, lambda each: catalog.sinks_lacking(each) <= sinks):
+        chosen = list(self._loudest_first(need, lambda each: catalog.sinks_lacking(each) <= sinks))
+        for segment in chosen:
             before = totals.dropped_bytes
             self._archive.delete(segment, _DROPPED)
             if dropped := totals.dropped_bytes - before:
                 what = f"{format_size(dropped)} of {_owner(segment) or 'finished files'}"
                 self._warnings.warn("dropped", f"dropped {what} undelivered: {_DROPPED}")
+        self._give_back_rows(chosen)
 
     def _loudest_first(self, need: Need, may_go: Callable[[Segment], bool]) -> Iterator[Segment]:
         """From the file with the most in the archive, so that a storm pushes out only itself."""
@@ -69,7 +78,8 @@ class Retention:
             if may_go(segment):
                 queues[owner].append(segment)
         # Tiny files by the thousand take far more of the state than of the archive.
-        rows_per_byte = self._state.database_bytes() / max(sizes[_SHARED], 1) if need else 0
+        of_live_files = _ROW_BYTES * self._catalog.live_count
+        rows_per_byte = max(self._state.database_bytes() - of_live_files, 0) / (sizes[_SHARED] or 1)
 
         def rank(owner: str) -> tuple[int, int, str]:
             oldest = queues[owner][0]

@@ -181,10 +181,11 @@ class Loops:
 
         So files are still followed and cut, and the goals move on for as long as a sink fails.
         """
-        sinks, totals = self._store.catalog.sinks.values(), self._store.catalog.totals
+        sinks, totals = self._store.catalog.sinks, self._store.catalog.totals
         written = totals.written_bytes
         while deadline() == math.inf and not all(task.done() for task in self._delivering.values()):
-            was_failing = any(sink.failing for sink in sinks)
+            running = (each.name for each, task in self._delivering.items() if not task.done())
+            was_failing = any(sinks[name].failing for name in running)
             await asyncio.wait(self._delivering.values(), timeout=_NEW_GOALS_S)
             if was_failing and totals.written_bytes != written:
                 written = totals.written_bytes

@@ -43,6 +43,12 @@ def is_shared(fd: int) -> bool:
     return filesystem_type(fd) in _SHARED
 
 
+def has_local_writer(fd: int) -> bool:
+    """False where there is no telling. NFS and SMB refuse a lease that the server did not grant."""
+    kind = _SHARED.get(filesystem_type(fd) or 0)
+    return kind in (None, "fuse") and bool(files.has_writer(fd))
+
+
 def has_a_name(fd: int) -> bool:
     if (names := os.fstat(fd).st_nlink) != 1 or not is_shared(fd):
         return names > 0

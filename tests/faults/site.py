@@ -36,7 +36,7 @@ class Site:
         self.settings = {"dir": logs, "state_dir": state, "sink": f"file://{sink}", **settings}
         self.counts = {}
         self.runs = []
-        self.may_repeat = False
+        self.may_repeat = set()
         self.may_be_torn = False  # a write to the sink was cut short, and cannot be made again
 
     def __enter__(self):
@@ -104,7 +104,10 @@ class Site:
     def received(self, *tags):
         messages = (record["message"] for record in self.records)
         found = [each for each in messages if each.partition(" ")[0] in tags]
-        return list(dict.fromkeys(found)) if self.may_repeat else found
+        if not self.may_repeat:
+            return found
+        first_at = {each: at for at, each in reversed(list(enumerate(found)))}
+        return [m for at, m in enumerate(found) if first_at[m] == at or m not in self.may_repeat]
 
     def wait_for_delivery(self, *tags):
         for tag in tags or self.counts:

@@ -60,6 +60,7 @@ def test_rsyncs_temporary_file_is_no_log(site):
     site.settings["include"] = "*.log*"
     append(site.logs / f".{LOG}.HE14U9", text(LOG, 0, 10))
     site.write(LOG, 10)
+    site.write(f".{LOG}.stdout", 10, "hidden")
     site.once()
     site.assert_each_line_once()
 

@@ -107,7 +107,7 @@ class Sidecar(Files):
         self.kill()
         self.write(name, count)
         fill(self.volume)
-        self.site.may_repeat = True  # as no progress can be saved
+        self.site.may_repeat.update(*map(self.site.written, self.site.counts))  # nothing is saved
         try:
             self._run_freely()
             self.stop()

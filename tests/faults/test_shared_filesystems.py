@@ -9,7 +9,7 @@ import pytest
 from tests.support.fuse import shared
 from tests.support.scale import scaled
 from tests.support.sidecar import messages, wait_for
-from tests.support.writers import append, assert_same, line, lines, text
+from tests.support.writers import PresizedFile, append, assert_same, line, lines, text
 
 LOG = "app.log"
 
@@ -124,3 +124,42 @@ def test_a_longer_copy_is_continued_though_the_old_file_is_kept(server, sidecars
     wait_for(lambda: not list(seen.glob(".fuse_hidden*")), "it to let go of the old files")
     assert sidecar.stop() == 0
     assert_same(messages(sink), lines(LOG, 0, 300))
+
+
+def test_a_presized_file_is_read_as_it_fills(server, sidecars, sink, tmp_path):
+    a, seen = server.mount("a")
+    settings = {"state_dir": tmp_path / "state", "sink": sink.as_uri()}
+    with PresizedFile(seen / LOG, "mmap", step=32 << 20) as file:
+        file.write(text(LOG, 0, 1))
+        sidecar = sidecars.start(a, program=server.program("a"), **settings)
+        wait_for(lambda: messages(sink))
+        file.write(text(LOG, 1, 100))
+        assert sidecar.stop() == 0
+    assert_same(messages(sink), lines(LOG, 0, 100))
+
+
+def test_a_truncate_cut_waits_for_text_that_is_under_way(server, sidecars, sink, tmp_path):
+    a, seen = server.mount("a")
+    settings = {"state_dir": tmp_path / "state", "sink": sink.as_uri(), "rotate_bytes": "64KiB"}
+    sidecar = sidecars.start(a, program=server.program("a"), **settings).ready()
+    data, known = text(LOG, 0, 2000), len(text(LOG, 0, 1500))
+    under_way = slice(known, known + 4096)
+    append(seen / "new", data[: under_way.start] + bytes(4096) + data[under_way.stop :])
+    (seen / "new").rename(seen / LOG)
+    wait_for(lambda: list(tmp_path.glob("state/archive/*")), "the first step of a cut")
+    for number in range(2):  # so that it has had time for the others
+        append(seen / f"{number}.log", b"marker\n")
+        wait_for(lambda number=number: messages(sink).count("marker") > number)
+    with (seen / LOG).open("r+b") as file:
+        os.pwrite(file.fileno(), data[under_way], known)
+    assert sidecar.stop() == 0
+    assert_same([each for each in messages(sink) if each.startswith(LOG)], lines(LOG, 0, 2000))
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8"])
+def test_once_takes_nuls_as_they_are(server, sidecars, sink, tmp_path, encoding):
+    a, seen = server.mount("a")
+    append(seen / LOG, "before\n\0\0\0after\n".encode(encoding))
+    settings = {"state_dir": tmp_path / "state", "sink": sink.as_uri()}
+    assert sidecars.start(a, "--once", program=server.program("a"), **settings).process.wait() == 0
+    assert messages(sink) == ["before", "after"]

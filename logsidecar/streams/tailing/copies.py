@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from logsidecar.globs import original_name, without_compression
 from logsidecar.messages import Warnings
-from logsidecar.streams import files
+from logsidecar.streams import files, mounts
 from logsidecar.streams.model import Layout
 from logsidecar.streams.stream import Stream
 from logsidecar.streams.tailing import content
@@ -51,7 +51,7 @@ def _is_a_rerun(fd: int, old: int | None) -> bool:
     was_last_written = status.st_mtime_ns == status.st_ctime_ns  # not renamed, nor given a date
     if old is not None and was_last_written and status.st_mtime_ns > os.fstat(old).st_ctime_ns:
         return True
-    return bool(files.has_writer(fd))
+    return mounts.has_local_writer(fd)
 
 
 class Copies:
@@ -67,7 +67,7 @@ class Copies:
         held = self._live.descriptors.peek(stream)
         if held is not None:
             self._live.refresh(stream)
-            if files.has_writer(held):
+            if mounts.has_local_writer(held):
                 return False
         if stream.closed or stream.intent or stream.past_backup:
             return False

@@ -166,6 +166,9 @@ class LiveFiles:
         self.index.unreadable.discard(stream.path)
         return changed
 
+    def unsettled_streams(self) -> list[Stream]:
+        return list(self._unsettled.waiting)
+
     def _status(self, stream: Stream, *, last: bool) -> os.stat_result:
         if (fd := self.descriptors.peek(stream)) is not None:
             return files.current_status(fd) if last else os.fstat(fd)

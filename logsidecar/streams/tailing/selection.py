@@ -20,7 +20,7 @@ ASIDE_SUFFIX = ".logsidecar-aside"
 _MAX_SYMLINKS = 1000
 _SYMLINKS_NAMED = 20
 # rsync writes its copy of `app.log` under such a name, and then renames it.
-_COPY_UNDER_WAY = re.compile(r"(?:^|/)\.[^/]+\.[^/.]+\.[A-Za-z0-9]{6}\Z")
+_COPY_UNDER_WAY = re.compile(r"(.*/|)\.([^/]+)\.(?![a-z]{6}|\d{6})[A-Za-z0-9]{6}")
 
 
 class Selection:
@@ -77,8 +77,10 @@ class Selection:
     def wants(self, path: str) -> bool:
         path = path.removesuffix(ASIDE_SUFFIX)
         include, exclude = self._settings.include, self._settings.exclude
-        is_chosen = include.match(path) and not (exclude and exclude.match(path))
-        return is_chosen and not _COPY_UNDER_WAY.search(path)
+        if not include.match(path) or (exclude and exclude.match(path)):
+            return False
+        copy = _COPY_UNDER_WAY.fullmatch(path)
+        return not (copy and include.match(copy[1] + copy[2]))
 
 
 class OwnOutput:

@@ -62,6 +62,8 @@ class Tracker:
         for stream in self._catalog.live():
             self._live.refresh(stream, last=True)
         self._discovery.scan(last=True)
+        for stream in self._live.unsettled_streams():  # those that the scan has just found
+            self._live.refresh(stream, last=True)
 
     def _choose_mode(self, now: float) -> None:
         since, written_then = self._window

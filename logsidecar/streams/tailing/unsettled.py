@@ -8,8 +8,10 @@ import contextlib
 import os
 import time
 
+from logsidecar.boms import utf16_encoding
 from logsidecar.streams import files, mounts
 from logsidecar.streams.stream import Stream
+from logsidecar.streams.tailing import content, padding
 from logsidecar.units import KIB, MIB
 
 # NULs that last this long are the file's own.
@@ -20,32 +22,41 @@ _STEP_BYTES = 256 * KIB
 _PAGE_BYTES = 64 * KIB  # the largest in use
 
 
+def has_nuls_by_nature(stream: Stream, fd: int) -> bool:
+    head = bytes.fromhex(stream.head) or os.pread(fd, 2, 0)
+    return bool(stream.presized or utf16_encoding(head))
+
+
 class Unsettled:
     def __init__(self) -> None:
-        # Until when each waits, and the size that is then taken as it is.
-        self.waiting: dict[Stream, tuple[float, int]] = {}
+        self.waiting: dict[Stream, tuple[int, float]] = {}  # at which position, and until when
         self._is_shared: dict[int, bool] = {}
 
     def size(self, stream: Stream, fd: int, status: os.stat_result, *, last: bool) -> int:
-        """The file's size, or the position of the first new NUL that may yet turn into text."""
+        """The file's size, or where the first new NULs begin that may yet turn into text."""
         if status.st_dev not in self._is_shared:
             self._is_shared[status.st_dev] = mounts.is_shared(fd)
-        size, start = status.st_size, stream.layout.position(stream.end)
-        earlier = self.waiting.pop(stream, None)
-        if stream.presized or size <= start or not self._is_shared[status.st_dev]:
+        size, known = status.st_size, stream.layout.position(stream.end)
+        position, until = self.waiting.pop(stream, (-1, 0))
+        if size <= known or not self._is_shared[status.st_dev] or has_nuls_by_nature(stream, fd):
             return size
-        if size - start > _UNDER_WAY_BYTES:
-            _forget_cached(fd, start)
-            start = size - _UNDER_WAY_BYTES
-        if earlier and earlier[0] <= time.monotonic():
-            start, earlier = max(start, earlier[1]), None
-        if (first := _first_nul(fd, start, size)) < size:
-            _forget_cached(fd, first)
-            first = _first_nul(fd, first, size)
-        if first == size or last:
-            return size
-        self.waiting[stream] = earlier or (time.monotonic() + WAIT_S, size)
-        return first
+        if size - known > _UNDER_WAY_BYTES or _first_nul(fd, known, size) < size:
+            _forget_cached(fd, known)
+            # Writes that are out of order leave no NULs at the end. A writer that presizes does.
+            first = size if last or padding.is_padded(fd, size) else _first_nuls(fd, known, size)
+            until = until if first == position else time.monotonic() + WAIT_S
+            if first < size and time.monotonic() < until:
+                self.waiting[stream] = first, until
+                return first
+        return size
+
+
+def _first_nuls(fd: int, known: int, size: int) -> int:
+    """Where they begin. Of a large range, only the start and what may be under way are read."""
+    if files.read_at(fd, 1, known) == b"\0":
+        return known
+    first = _first_nul(fd, max(known, size - _UNDER_WAY_BYTES), size)
+    return content.nuls_start(fd, first, known) if first < size else size
 
 
 def _first_nul(fd: int, start: int, stop: int) -> int:
