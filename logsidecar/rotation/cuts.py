@@ -17,8 +17,8 @@ from logsidecar.rotation import filesystems, policy, syscalls
 from logsidecar.rotation.copier import Copier, Copy
 from logsidecar.rotation.diagnosis import refuse_hard_link
 from logsidecar.settings import Settings
-from logsidecar.streams import Chunk, LiveFiles, StateDirectory, Stream, Unavailable, files, mounts
-from logsidecar.streams.tailing import content, padding, unsettled
+from logsidecar.streams import Chunk, LiveFiles, StateDirectory, Stream, Unavailable, files
+from logsidecar.streams.tailing import content, padding
 from logsidecar.streams.tailing.content import FINGERPRINT_BYTES
 from logsidecar.units import KIB, MIB
 
@@ -121,13 +121,16 @@ class Cutter:
             await self._copier.archive_to_the_end([stream])
         if stream.closed or stream.presized or self._stopping():
             return
+        if stream in self._live.unsettled.waiting:
+            raise Unavailable
+        under_way = self._live.unsettled.sign(stream, fd, os.fstat(fd))
         with self._copier.frozen([stream]):
             try:
                 # Unsynced, a file that a power cut has shortened would pass for a truncated one.
                 await on_disk_thread(files.sync, fd)
                 stream.begin_cut("truncate")
                 await self._state.save_durably()
-                rest = await on_disk_thread(_read_rest_and_truncate, fd, stream)
+                rest = await on_disk_thread(_read_rest_and_truncate, fd, stream, under_way)
                 if rest is not None:
                     stream.truncated()
                     await self._publish_rest(stream, rest)
@@ -255,18 +258,20 @@ def _still_holds(fd: int, stream: Stream, copy: Copy | None) -> bool:
     return content.matches(fd, stream.layout, stream.fingerprint)
 
 
-def _read_rest_and_truncate(fd: int, stream: Stream) -> bytes | None:
-    """None, with the file as it was, if it has changed, is padded or cannot be caught up with."""
+def _read_rest_and_truncate(fd: int, stream: Stream, under_way: bytes | None) -> bytes | None:
+    """None, with the file as it was, if it has changed, is padded or cannot be caught up with.
+
+    So too if the rest has `under_way` in it, which is what text reads as before it has arrived.
+    """
     layout = stream.layout
     if not _still_holds(fd, stream, None):
         return None
     parts = [content.read_range(fd, layout, stream.archived, stream.end)]
     start = position = layout.position(stream.end)
     size = files.current_status(fd).st_size  # a read that ends before this is not the last
-    nuls_may_be_text = mounts.is_shared(fd) and not unsettled.has_nuls_by_nature(stream, fd)
     while position - start < _MAX_BEFORE_TRUNCATE:
         data = os.pread(fd, _LAST_READ_BYTES, position)
-        if data.endswith(padding.PADDING) or (nuls_may_be_text and b"\0" in data):
+        if data.endswith(padding.PADDING) or (under_way and under_way in data):
             return None
         if len(data) < _LAST_READ_BYTES and position + len(data) >= size:
             os.ftruncate(fd, 0)

@@ -6,7 +6,7 @@ import logging
 import math
 import os
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Container
 
 from logsidecar import ray
 from logsidecar.account import Report
@@ -18,8 +18,9 @@ from logsidecar.rotation.admission import Admission
 from logsidecar.rotation.rotator import Rotator
 from logsidecar.sidecar.progress_bar import ShowProgress
 from logsidecar.sidecar.sinks import OpenedSink
-from logsidecar.streams import StateLost, Store
+from logsidecar.streams import StateLost, Store, Stream
 from logsidecar.streams.state.lock import HEARTBEAT_S
+from logsidecar.streams.tailing import unsettled
 from logsidecar.streams.tailing.tracker import Tracker
 from logsidecar.units import count_files, format_size
 
@@ -50,6 +51,7 @@ class Loops:
             self._admission.review()
             store.discovery.scan()
         self._times: Times = {}
+        self._held_at_nuls: set[Stream] = set()  # of what the drain found
         self._group = asyncio.TaskGroup()
         self._delivering: dict[Forwarder, asyncio.Task[None]] = {}
 
@@ -148,10 +150,20 @@ class Loops:
 
         It calls `on_found` as soon as it knows how much that is.
         """
+        live = self._store.live
+        being_cut = list(live.being_cut)
         self._tracker.look_at_everything()
+        self._held_at_nuls = set(live.unsettled.waiting)
         on_found()
         await self._admit_the_rest(deadline, show)
-        await self._drain_to_the_present()
+        await self.rotator.end_of_step()
+        for stream in being_cut:
+            live.refresh(stream, last=True)
+        self._held_at_nuls = set(live.unsettled.waiting)
+        await self._drain_to_the_present(but_not=self._held_at_nuls)
+        if self._held_at_nuls:
+            await self._outlast_nuls(deadline)
+            await self._drain_to_the_present()
         if not self._settings.once:
             await self._outlast_outages(deadline)
         self._tracking.cancel()
@@ -167,14 +179,28 @@ class Loops:
         self._delivering |= again
         await self._wait_for(list(again.values()), deadline, show)
 
-    async def _drain_to_the_present(self) -> None:
+    async def _drain_to_the_present(self, but_not: Container[Stream] = ()) -> None:
         await self.rotator.end_of_step()  # a file is looked at only between the steps of its cut
         catalog = self._store.catalog
-        goals = {stream.id: stream.end for stream in catalog.live()}
+        goals = {stream.id: stream.end for stream in catalog.live() if stream not in but_not}
         for forwarder, task in self._delivering.items():
             forwarder.drain(goals)
             if task.done() and not catalog.sinks[forwarder.name].failing:
                 self._delivering[forwarder] = self._group.create_task(forwarder.run())
+
+    async def _outlast_nuls(self, deadline: Callable[[], float]) -> None:
+        """It leaves half the time for delivering what follows them."""
+        live, started = self._store.live, time.monotonic()
+        while self._held_at_nuls:
+            waited_s = time.monotonic() - started
+            if waited_s > deadline() - time.monotonic():
+                return
+            await asyncio.sleep(_DRAIN_STEP_S)
+            for stream in self._held_at_nuls:
+                live.refresh(stream, last=True)
+            self._held_at_nuls &= live.unsettled.waiting.keys()
+            if waited_s > 2 * unsettled.WAIT_S:  # what is held now was written after the stop
+                self._held_at_nuls.clear()
 
     async def _outlast_outages(self, deadline: Callable[[], float]) -> None:
         """The SIGKILL that a drain without a deadline waits for may never come.
@@ -240,6 +266,9 @@ class Loops:
         unread = sorted(p for p in self._store.live.index.unreadable if not os.path.isdir(root / p))
         if unread:
             lines.append(f"{_first_and_count(unread[0], len(unread))} could not be read")
+        if held := sorted(stream.path for stream in self._held_at_nuls):
+            names = _first_and_count(held[0], len(held))
+            lines.append(f"{names} could not be read past NULs that may yet turn into text")
         if self._store.discovery.is_holding_back:
             how = "time ran out before" if is_final else "not all of"
             lines.append(f"{how} the files beyond MAX_FILES were read")

@@ -6,6 +6,8 @@ import time
 
 import pytest
 
+from logsidecar.streams import Stream
+from logsidecar.streams.tailing import unsettled
 from tests.support.fuse import shared
 from tests.support.scale import scaled
 from tests.support.sidecar import messages, wait_for
@@ -104,12 +106,51 @@ def test_writes_that_reach_the_server_out_of_order_lose_nothing(server, sidecars
     assert_same([each for each in messages(sink) if each != "marker"], lines(LOG, 0, 200))
 
 
-def test_nuls_that_stay_hold_a_file_up_only_for_a_while(server, sidecars, sink, tmp_path):
+def test_a_file_that_prints_nuls_is_held_up_once_and_still_cut(server, sidecars, sink, tmp_path):
     a, seen = server.mount("a")
-    append(seen / LOG, b"before\n\0\0\0after\n")
-    settings = {"state_dir": tmp_path / "state", "sink": sink.as_uri()}
-    sidecars.start(a, program=server.program("a"), **settings)
-    wait_for(lambda: messages(sink) == ["before", "after"])
+    append(seen / LOG, text(LOG, 0, 200) + b"\0\0\0" + text(LOG, 200, 201))
+    settings = {"state_dir": tmp_path / "state", "sink": sink.as_uri(), "rotate_bytes": "64KiB"}
+    sidecar = sidecars.start(a, program=server.program("a"), **settings)
+    wait_for(lambda: messages(sink) == lines(LOG, 0, 201))
+    append(seen / LOG, text(LOG, 201, 2000) + b"\0" + text(LOG, 2000, 2001))
+    assert sidecar.stop() == 0
+    assert_same([each for each in messages(sink) if each.startswith(LOG)], lines(LOG, 0, 2001))
+    assert (seen / LOG).stat().st_size == 0
+
+
+def test_the_end_of_one_wait_takes_no_newer_nuls(tmp_path, monkeypatch):
+    monkeypatch.setattr(unsettled.mounts, "is_shared", lambda fd: True)
+    stream, waits = Stream("s", LOG, LOG), unsettled.Unsettled()
+    with (tmp_path / LOG).open("w+b", buffering=0) as file:
+
+        def settled_after(data):
+            file.write(data)
+            return waits.size(stream, file.fileno(), os.fstat(file.fileno()))
+
+        assert settled_after(b"one\n\0two\n") == 4
+        waits.waiting[stream] = waits.waiting[stream]._replace(until=0)
+        assert settled_after(b"three\n" + bytes(100) + b"five\n") == 15
+
+
+@pytest.mark.parametrize("arrives", [True, False])
+def test_a_drain_waits_for_text_that_is_under_way(server, sidecars, sink, tmp_path, arrives):
+    a, seen = server.mount("a")
+    settings = {"state_dir": tmp_path / "state", "sink": sink.as_uri(), "rotate_bytes": "64KiB"}
+    settings["drain_timeout"] = "60s" if arrives else "2s"
+    sidecar = sidecars.start(a, program=server.program("a"), **settings).ready()
+    data, under_way = text(LOG, 0, 2000), slice(81920, 86016)
+    append(seen / "new", data[: under_way.start] + bytes(4096) + data[under_way.stop :])
+    (seen / "new").rename(seen / LOG)
+    sidecar.process.send_signal(signal.SIGTERM)
+    wait_for(lambda: f"{LOG} could not be read past NULs" in sidecar.stderr)
+    if arrives:
+        with (seen / LOG).open("r+b") as file:
+            os.pwrite(file.fileno(), data[under_way], under_way.start)
+        assert sidecar.process.wait() == 0
+        assert_same([each for each in messages(sink) if each.startswith(LOG)], lines(LOG, 0, 2000))
+    else:
+        assert sidecar.process.wait() == 3
+        assert (seen / LOG).stat().st_size == len(data)
 
 
 def test_a_longer_copy_is_continued_though_the_old_file_is_kept(server, sidecars, sink, tmp_path):
@@ -157,7 +198,7 @@ def test_a_truncate_cut_waits_for_text_that_is_under_way(server, sidecars, sink,
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-8"])
-def test_once_takes_nuls_as_they_are(server, sidecars, sink, tmp_path, encoding):
+def test_once_outlasts_a_files_own_nuls(server, sidecars, sink, tmp_path, encoding):
     a, seen = server.mount("a")
     append(seen / LOG, "before\n\0\0\0after\n".encode(encoding))
     settings = {"state_dir": tmp_path / "state", "sink": sink.as_uri()}

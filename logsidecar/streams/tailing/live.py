@@ -37,6 +37,7 @@ class LiveFiles:
         self.root = root
         self.descriptors = descriptors.Descriptors()
         self.index = index.FileIndex(root)
+        self.unsettled = unsettled.Unsettled()
         self.being_cut: set[Stream] = set()  # these must keep their files
         self.find_backup: Callable[[Stream], bool] = lambda truncated: False
         self._remounted = remounted
@@ -44,7 +45,6 @@ class LiveFiles:
         self._prefix = os.path.join(root, "")
         self._catalog = catalog
         self._text_ends: dict[Stream, padding.TextEnd] = {}  # of presized files
-        self._unsettled = unsettled.Unsettled()
         self._truncated_at: dict[FileId, int] = {}  # until the file is written to again
         self._warnings = Warnings(__name__)
 
@@ -81,7 +81,7 @@ class LiveFiles:
         self.descriptors.release(stream)
         self.index.forget(stream)
         self._text_ends.pop(stream, None)
-        self._unsettled.waiting.pop(stream, None)
+        self.unsettled.forget(stream)
         if not stream.end:
             self._truncated_at.pop(stream.identity, None)
         self._catalog.drop_marks_after(stream, -1)
@@ -140,8 +140,8 @@ class LiveFiles:
     def refresh(self, stream: Stream, *, last: bool = False) -> bool:
         """Brings the stream up to its file's present end. Returns whether the file changed.
 
-        The `last` look leaves nothing for a later one. One bad file never stops the others, so it
-        raises no OSError.
+        The `last` look trusts no cached size. One bad file never stops the others, so it raises
+        no OSError.
         """
         if stream.closed or stream.frozen:
             return False
@@ -149,7 +149,7 @@ class LiveFiles:
             status = self._status(stream, last=last)
             seen = stream.size, stream.mtime_ns, stream.identity.inode
             changed = (status.st_size, files.modified_ns(status), status.st_ino) != seen
-            if changed or stream.presized or stream in self._unsettled.waiting:
+            if changed or stream.presized or stream in self.unsettled.waiting:
                 end = stream.end
                 self._examine(stream, last=last)
                 changed = changed or stream.end > end or stream.closed
@@ -165,9 +165,6 @@ class LiveFiles:
             return False
         self.index.unreadable.discard(stream.path)
         return changed
-
-    def unsettled_streams(self) -> list[Stream]:
-        return list(self._unsettled.waiting)
 
     def _status(self, stream: Stream, *, last: bool) -> os.stat_result:
         if (fd := self.descriptors.peek(stream)) is not None:
@@ -226,7 +223,7 @@ class LiveFiles:
         if stream.past_backup:
             is_as_long = stream.layout.end_for(status.st_size) == stream.file_end
             return is_as_long and content.matches(fd, stream.layout, stream.fingerprint)
-        if (size := self._unsettled.size(stream, fd, status, last=last)) == status.st_size:
+        if (size := self.unsettled.size(stream, fd, status)) == status.st_size:
             size = self._text_size(stream, fd, status, last=last)
         layout = content.layout_with_gap(stream, fd, size)
         end = layout.end_for(size)

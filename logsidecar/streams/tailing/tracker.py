@@ -62,8 +62,6 @@ class Tracker:
         for stream in self._catalog.live():
             self._live.refresh(stream, last=True)
         self._discovery.scan(last=True)
-        for stream in self._live.unsettled_streams():  # those that the scan has just found
-            self._live.refresh(stream, last=True)
 
     def _choose_mode(self, now: float) -> None:
         since, written_then = self._window
@@ -116,10 +114,11 @@ class Tracker:
         trusted = since is not None and since < self._swept_at
         self._swept_at = time.monotonic()
         for index, stream in enumerate(self._catalog.live(), 1):
-            end, was_presized = stream.end, stream.presized
+            end = stream.end
+            was_held = stream.presized or stream in self._live.unsettled.waiting
             if self._live.refresh(stream) and stream.end > end:
                 unheard = time.time_ns() - stream.mtime_ns > NS_PER_S // 2
-                has_no_events = stream.detached or stream.presized or was_presized
+                has_no_events = stream.detached or stream.presized or was_held
                 if trusted and unheard and not has_no_events:
                     self._watcher.distrust("a write went unreported")
                 if not self._watcher.active_since or has_no_events:
