@@ -4,6 +4,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.receiver import Receiver
+from tests.support.scale import scaled
 from tests.support.sidecar import Sidecars
 
 settings.register_profile(
@@ -23,12 +24,12 @@ _ON_ONE_WORKER = (
     "/logs/test_search.py",
 )
 # These go first, so that the run does not end with one of them alone.
-_SLOWEST = ("test_install.py", "test_discovery.py", "test_filesystems.py", "test_benchmarks.py")
+_SLOWEST = ("test_install.py", "test_memory.py", "test_properties.py", "test_benchmarks.py")
 
 
 def pytest_xdist_auto_num_workers():
-    """Tests spend much of their time waiting for another process."""
-    return min(2 * (os.cpu_count() or 1), 8)
+    """Tests spend much of their time waiting for another process, the more so when small."""
+    return min(scaled(3, 2) * (os.cpu_count() or 1), 8)
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -8,6 +8,7 @@ import pytest
 
 from logsidecar.rotation.syscalls import probe
 from tests.faults.site import SMALL, THOROUGH, Site
+from tests.support.scale import scaled
 from tests.support.writers import segments, unpack, unpunched
 
 LOG = "app.log"
@@ -73,7 +74,10 @@ def skip_unless_it_collapses(directory):
 
 
 def at_every_step(scenario, scratch, check, **placement):
-    """Calls `check(site, run)` with a fresh run held after each step that a whole run takes."""
+    """Calls `check(site, run)` with a fresh run held after each step that a whole run takes.
+
+    Of a step that comes many times, the quick suite takes the first and the last.
+    """
 
     def run_to(wanted):
         with Site(scratch, **placement, **scenario.settings) as site:
@@ -102,5 +106,5 @@ def at_every_step(scenario, scratch, check, **placement):
     for step, count in every.items():
         if "sync" in step and not (placement or THOROUGH):
             continue  # only a power cut can tell it from the step before
-        for number in range(1, count + 1):
+        for number in scaled(sorted({1, count}), range(1, count + 1)):
             run_to((step, number))

@@ -109,7 +109,8 @@ def test_with_drop_oldest_and_churn_the_state_levels_off_and_every_drop_is_told_
         (logs / SESSION / f"worker-{number:056x}-01-{number}.out").write_bytes(noise + b"\n")
         if number % 1000 == 999:
             wait_until_removed(logs)
-    assert (logs / ".logsidecar/state.db").stat().st_size < 2.5 * 2**20
+    # With a row for each file it would be 3 MB or more. Dropping may lag a few bursts behind.
+    wait_for(lambda: (logs / ".logsidecar/state.db").stat().st_size < 2 * 2**20)
     receiver.start()
     assert sidecar.stop() == 0
     notices = [each for each in receiver.records if each.get("notice")]

@@ -100,6 +100,7 @@ PROVOKE_BACKTRACKING = """
 import resource
 from tests.records.decoding import WORKER, Follower, decode
 from tests.records.trace_samples import TRACES
+from tests.support.scale import scaled
 resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 fillers = [
     " ", "a", "1", "A.", "(", "[", "\\\\", '"', "a=", 'a="', "://", "a:", "( pid=1", "ray::",
@@ -108,7 +109,7 @@ fillers = [
 ]
 starts = ["", "a=", "{", "2026-12-25 02:19:29", "  File \\"", "\\tat ", "*** SIGA ", "goroutine 1 "]
 follower = Follower(file=WORKER, sink__redact="true", sink__repeats="1m")
-for filler in fillers:
+for filler in fillers[:: scaled(3, 1)]:
     line = filler * (60_000 // len(filler)) + "!\\n"
     for start in starts:
         follower.write(start + line)
