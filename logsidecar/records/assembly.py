@@ -11,7 +11,13 @@ from logsidecar.records.model import Context, Marks, Parse, Part, Records
 
 
 def assemble(
-    lines: Lines, grouped: Grouped, marks: Marks, parse: Parse, clock: Clock, split: Context
+    lines: Lines,
+    grouped: Grouped,
+    marks: Marks,
+    parse: Parse,
+    clock: Clock,
+    split: Context,
+    keep_json: bool,
 ) -> tuple[Records, Context]:
     """`split`, given and returned, is the time and level of a record with parts still to come."""
     texts, offsets, groups = _first_lines(lines, grouped)
@@ -26,7 +32,8 @@ def assemble(
             texts[index] = ""
         unchanged = len(texts) == len(lines.texts) and not hidden
         joined = lines.joined if unchanged else "\n".join(["", *texts])
-        parsing.parse(records, joined, None if isinstance(parse, str) else parse, clock)
+        custom = None if isinstance(parse, str) else parse
+        parsing.parse(records, joined, custom, clock, keep_json)
         for index, text in hidden.items():
             texts[index] = text
 

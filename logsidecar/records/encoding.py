@@ -42,6 +42,10 @@ def ndjson(records: Sequence[Records]) -> bytes:
     return encoded
 
 
+def json_objects(run: Records) -> list[bytes]:
+    return ndjson([run]).split(b"\n")[:-1]
+
+
 def _lines(run: Records) -> bytes:
     """Escapes all messages at once, and makes of them a template that takes the other columns."""
     count, time, level = len(run), run.times[0], run.levels[0]
@@ -52,7 +56,8 @@ def _lines(run: Records) -> bytes:
         time.encode() if same_time else "\n".join(run.times).encode().split(b"\n"),
         _BEFORE_MESSAGE[level] if same_level else [_BEFORE_MESSAGE[each] for each in run.levels],
     ]
-    after: list[_Column] = [b'","offset":', run.offsets, *_endings(run)]
+    offset: list[_Column] = [b',"offset":', run.offsets] if run.sends("offset") else []
+    after: list[_Column] = [b'"', *offset, *_endings(run)]
     head, tail = _template(before), _template(after)
 
     separated = orjson.dumps(_SEPARATOR.join(run.messages))[1:-1].replace(b"%", b"%%")
@@ -76,11 +81,12 @@ def _template(columns: list[_Column]) -> bytes:
 
 
 def _endings(run: Records) -> list[_Column]:
-    ending, extras = _members(run.common) + b"}\n", run.extras
+    common = run.sent_common
+    ending, extras = _members(common) + b"}\n", run.extras
     if not extras:
         return [ending]
-    if not (all(extras.values()) and set().union(*extras.values()).isdisjoint(run.common)):
-        merged = ({**run.common, **extras.get(index, {})} for index in range(len(run)))
+    if not (all(extras.values()) and set().union(*extras.values()).isdisjoint(common)):
+        merged = ({**common, **extras.get(index, {})} for index in range(len(run)))
         return [list(map(_members, merged)), b"}\n"]
     members = _members_of_each(list(extras.values()))
     if list(extras) == list(range(len(run))):

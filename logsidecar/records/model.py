@@ -48,6 +48,8 @@ class Records:
     times: list[str]  # RFC 3339 in UTC, all of one width, so they sort as text
     levels: list[str | None]
     extras: dict[int, dict[str, Any]] = field(default_factory=dict)  # by index; wins over `common`
+    # What OMIT names. Of these, the file, stream and offset are still here for the sidecar's use.
+    omitted: frozenset[str] = frozenset()
 
     def __len__(self) -> int:
         return len(self.offsets)
@@ -58,14 +60,35 @@ class Records:
         own = {index - start: extras[index] for index in indexes if index in extras}
         part = slice(start, stop)
         columns = self.offsets[part], self.messages[part], self.times[part], self.levels[part]
-        return Records(self.common, *columns, own)
+        return Records(self.common, *columns, own, self.omitted)
+
+    def sends(self, name: str) -> bool:
+        return self.omitted.isdisjoint((name, "*"))
+
+    @property
+    def sent_common(self) -> Mapping[str, Any]:
+        if not self.omitted:
+            return self.common
+        return {name: value for name, value in self.common.items() if self.sends(name)}
 
     def rows(self) -> Iterator[dict[str, Any]]:
-        """Each record as users see it. Too slow for a sink's main path."""
+        """Each record as users see it. Several times slower than `ndjson`."""
+        return self._rows(self.common, has_offset=True)
+
+    def sent_rows(self) -> Iterator[dict[str, Any]]:
+        return self._rows(self.sent_common, has_offset=self.sends("offset"))
+
+    def _rows(self, common: Mapping[str, Any], *, has_offset: bool) -> Iterator[dict[str, Any]]:
         for index, level in enumerate(self.levels):
-            first = {"time": self.times[index], **({"level": level} if level else {})}
-            own = {"message": self.messages[index], "offset": self.offsets[index]}
-            yield {**first, **own, **self.common, **self.extras.get(index, {})}
+            row: dict[str, Any] = {"time": self.times[index]}
+            if level:
+                row["level"] = level
+            row["message"] = self.messages[index]
+            if has_offset:
+                row["offset"] = self.offsets[index]
+            row.update(common)
+            row.update(self.extras.get(index, ()))
+            yield row
 
 
 @dataclass(slots=True)

@@ -64,7 +64,9 @@ def _match_unprefixed(line: str, *patterns: re.Pattern[str]) -> re.Match[str] | 
     return next(filter(None, (pattern.match(line, start) for pattern in patterns)), None)
 
 
-def parse(records: Records, joined: str, custom: UserPattern | None, clock: Clock) -> None:
+def parse(
+    records: Records, joined: str, custom: UserPattern | None, clock: Clock, keep_json: bool
+) -> None:
     """Fills in records whose messages are single lines, and whose times are those of writing.
 
     `joined` is the messages, each after a newline.
@@ -88,7 +90,7 @@ def parse(records: Records, joined: str, custom: UserPattern | None, clock: Cloc
         named.keep_as_fields()
         named.read(clock)
     if others:
-        _parse_others(records, others, clock)
+        _parse_others(records, others, clock, keep_json)
 
 
 def _parse_usual(records: Records, joined: str, clock: Clock) -> list[int] | None:
@@ -119,14 +121,15 @@ def _read_heads(
     return clock.stamps(heads, written), levels, others
 
 
-def _parse_others(records: Records, others: dict[int, str], clock: Clock) -> None:
+def _parse_others(records: Records, others: dict[int, str], clock: Clock, keep_json: bool) -> None:
     """`others` has the last character of how each of these lines starts."""
     messages = records.messages
     braced = {index: messages[index] for index, last in others.items() if last == "{"}
     if braced:
         objects = keys.Keyed(records, json_lines.load_objects(braced))
-        objects.take_messages()
-        objects.keep_as_fields()
+        if not keep_json:
+            objects.take_messages()
+            objects.keep_as_fields()
         objects.read(clock)
     if len(braced) == len(others):
         return

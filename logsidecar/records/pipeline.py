@@ -9,7 +9,7 @@ from typing import Any
 from logsidecar import ray
 from logsidecar.boms import utf16_encoding
 from logsidecar.names import StreamName
-from logsidecar.records import filters, parsing, utf16
+from logsidecar.records import filters, omission, parsing, utf16
 from logsidecar.records.assembly import assemble
 from logsidecar.records.clock import Clock, time_text
 from logsidecar.records.fields import stream_fields
@@ -94,7 +94,8 @@ class Pipeline:
         extras = {0: {"notice": True, "fields": fields}}
         message = message.encode(errors="backslashreplace").decode()
         common = self._common(stream, {})
-        return Records(common, [offset], [message], [time_text(time_ns)], ["warning"], extras)
+        run = Records(common, [offset], [message], [time_text(time_ns)], ["warning"], extras)
+        return self._as_sent(run)
 
     def _decode(
         self, stream: StreamName, chunk: Bytes, context: Context, timing: Timing, hold: bool = True
@@ -126,13 +127,13 @@ class Pipeline:
 
         clock = Clock(self._settings.timezone, context.get("clock", {}))
         marks = marks or [(offset, timing.now_ns)]
-        parse, split = self._parse, context.get("split", {})
-        records, after["split"] = assemble(lines, grouped, marks, parse, clock, split)
+        parse, split, whole = self._parse, context.get("split", {}), bool(self._options.keep_json)
+        records, after["split"] = assemble(lines, grouped, marks, parse, clock, split, whole)
         after["clock"] = clock.state
 
         decoded = Decoded([], end, {}, wake_after_s)
         if self._redactor:
-            self._redactor.redact(records)
+            self._redactor.redact(records, whole)
         after["filters"] = None
         if self._filters:
             records, after["filters"] = self._filter(records, context, timing, decoded)
@@ -161,9 +162,12 @@ class Pipeline:
             if stop > start:
                 run = records if stop - start == len(records) else records.slice(start, stop)
                 run.common = self._common(stream, markers)
-                runs.append(run)
+                runs.append(self._as_sent(run))
                 start = stop
         return runs
+
+    def _as_sent(self, run: Records) -> Records:
+        return omission.without(self._options.omit, run) if self._options.omit else run
 
     def _common(self, stream: StreamName, markers: Mapping[str, str]) -> dict[str, Any]:
         marked = ray.marker_fields(markers)

@@ -3,6 +3,8 @@
 import re
 from typing import Any
 
+from logsidecar.records import json_lines
+from logsidecar.records.encoding import dumps
 from logsidecar.records.model import Records
 from logsidecar.records.patterns import GaveUp, UserPattern
 from logsidecar.settings import SinkSettings
@@ -77,13 +79,17 @@ class Redactor:
             return MASK
         return value
 
-    def redact(self, records: Records) -> None:
+    def redact(self, records: Records, keep_json: bool = False) -> None:
+        # A whole JSON line is masked value by value, so that it stays JSON and no escape hides one.
+        objects = _take_objects(records) if keep_json else {}
         lower = "\n".join(records.messages).lower()
         hinted = [pair for pair in self._built_in if pair[0] in lower]
         if hinted:
             records.messages = [_by_rules(message, hinted) for message in records.messages]
         if self._pattern:
             records.messages = list(map(self._by_pattern, records.messages))
+        for index, fields in objects.items():
+            records.messages[index] = dumps(self.value(fields)).decode()
         for extra in records.extras.values():
             for key in extra.keys() - {"part", "continued", "notice"}:
                 extra[key] = self.value(extra[key])
@@ -101,6 +107,14 @@ class Redactor:
             return self._pattern.sub(_mask_unless_empty, text) if self._pattern else text
         except GaveUp:
             return MASK
+
+
+def _take_objects(records: Records) -> dict[int, dict[str, Any]]:
+    lines = enumerate(records.messages)
+    objects = json_lines.load_objects({at: line for at, line in lines if line.lstrip()[:1] == "{"})
+    for index in objects:
+        records.messages[index] = ""
+    return objects
 
 
 def _by_rules(text: str, rules: list[tuple[str, re.Pattern[str]]]) -> str:

@@ -43,6 +43,19 @@ def _timeout(text: str) -> float:
     return seconds
 
 
+def _omitted(text: str) -> frozenset[str]:
+    names = frozenset(values.items(text))
+    if names & {"time", "message"} or any(re.search(r"\s|.\*|\*.", name) for name in names):
+        raise ValueError("names of fields other than time and message, separated by commas, or *")
+    return names
+
+
+def _region(text: str) -> str:
+    if not re.fullmatch(r"[a-z0-9-]+", text):
+        raise ValueError("an AWS region, such as eu-west-1")
+    return text
+
+
 @dataclass(frozen=True)
 class SinkOptions:
     start: str | None = option(
@@ -68,9 +81,15 @@ class SinkOptions:
     redact_pattern: re.Pattern[str] | None = option(
         values.regex, "Mask what matches this regular expression.", secret=True
     )
+    omit: frozenset[str] | None = option(
+        _omitted, "Leave these fields out. * keeps only time and message."
+    )
+    keep_json: bool | None = option(
+        values.switch, "Send a JSON line whole, as the message.", "false"
+    )
     format: str | None = option(
-        values.choice("text", "json", "protobuf"),
-        "text or json for stdout and files; protobuf or json for OTLP.",
+        values.choice("text", "json", "protobuf", "ecs"),
+        "text or json for stdout and files; protobuf or json for OTLP; json or ecs for OpenSearch.",
     )
     compress: str | None = option(values.choice("gzip", "none"), "gzip or none.")
     batch_bytes: int | None = option(_batch_bytes, "Most log text in one request or upload.")
@@ -81,8 +100,10 @@ class SinkOptions:
     )
     headers_file: Path | None = option(values.path, "File with extra HTTP headers, one a line.")
     content_type: str | None = option(_header_value, "Content-Type of requests.")
-    token: str | None = option(_header_value, "Bearer token.", secret=True)
-    token_file: Path | None = option(values.path, "File with a bearer token.")
+    token: str | None = option(
+        _header_value, "Bearer token, Splunk's token or Datadog's API key.", secret=True
+    )
+    token_file: Path | None = option(values.path, "File with that token.")
     username: str | None = option(str, "User for basic authentication or SASL.")
     password: str | None = option(
         values.password, "Password for basic authentication or SASL.", secret=True
@@ -98,8 +119,23 @@ class SinkOptions:
     restamp_after: float | None = option(
         values.duration, "Loki: file older records under the present time; 0 is never. Default: 6d."
     )
-    endpoint: str | None = option(str, "Object storage: another server's URL.", secret=True)
-    tls: bool | None = option(values.switch, "Kafka: use TLS. A certificate option implies it.")
+    endpoint: str | None = option(
+        str, "Object storage, CloudWatch and OTLP: another server's URL.", secret=True
+    )
+    sigv4: bool | None = option(values.switch, "OpenSearch: sign requests for AWS.", "false")
+    aws_service: str | None = option(
+        values.choice("es", "aoss"), "OpenSearch: es or aoss, if the host's name does not say."
+    )
+    region: str | None = option(_region, "CloudWatch and Amazon OpenSearch: the AWS region.")
+    log_stream: str | None = option(str, "CloudWatch: the log stream. Default: the pod or host.")
+    shared_key: str | None = option(values.password, "Forward: the shared key.", secret=True)
+    shared_key_file: Path | None = option(values.path, "File with that key.")
+    tls: bool | None = option(
+        values.switch, "Kafka and Forward: use TLS. A certificate option implies it."
+    )
+    idempotence: bool | None = option(
+        values.switch, "Kafka: false is for a broker without idempotent producers.", "true"
+    )
     sasl: str | None = option(
         values.choice("plain", "scram-sha-256", "scram-sha-512", "oauthbearer"),
         "Kafka: plain, scram-sha-256, scram-sha-512 or oauthbearer.",

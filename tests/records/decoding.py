@@ -80,7 +80,7 @@ class Follower:
         self.filtered_records += decoded.filtered_records
         self.filtered_bytes += decoded.filtered_bytes
         records = [json.loads(line) for line in ndjson(decoded.records).decode().splitlines()]
-        assert records == [row for run in decoded.records for row in run.rows()]
+        assert records == [row for run in decoded.records for row in run.sent_rows()]
         return records
 
 
