@@ -20,7 +20,7 @@ from benchmarks.process import Failed
 from benchmarks.table import Table
 
 PARTS = (
-    *("forwarding", "sinks", "distant", "start", "idle"),
+    *("forwarding", "sinks", "loki_bytes", "distant", "start", "idle"),
     *("writer", "ray_print", "rotation", "capacity", "scaling"),
 )
 

@@ -11,13 +11,17 @@ from benchmarks.process import Failed, Usage, logsidecar
 from benchmarks.receiver import Receiver
 from benchmarks.tally import Tally
 
-_DUMMY_CLOUD = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy"}
+_DUMMY_CLOUD = {
+    "AWS_ACCESS_KEY_ID": "dummy",
+    "AWS_SECRET_ACCESS_KEY": "dummy",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
 _TOPIC, _PARTITIONS = "logs", 4  # as the mock cluster makes a topic
 
 
 class Remote(NamedTuple):
     name: str
-    settings: dict[str, str]  # with a place for the receiver's URL
+    settings: dict[str, str]  # with a place for the receiver's URL, or for its port
     needs: str = "logsidecar"
 
 
@@ -28,12 +32,23 @@ class Delivery(NamedTuple):
 
 _OTLP = {"sink": "otlp+{}"}
 _S3 = {"sink": "s3://bucket", "sink__endpoint": "{}", "sink__batch_wait": "1s"}
+_AMAZON = {
+    "sink": "opensearch+{}/logs",
+    "sink__format": "ecs",
+    "sink__sigv4": "true",
+    "sink__region": "eu-west-1",
+}
 _REMOTES = (
     Remote("HTTP", {"sink": "{}"}),
     Remote("Loki", {"sink": "loki+{}"}),
     Remote("OTLP, protobuf", _OTLP, "opentelemetry"),
     Remote("OTLP, JSON", _OTLP | {"sink__format": "json"}, "opentelemetry"),
     Remote("OpenSearch", {"sink": "opensearch+{}/logs"}),
+    Remote("OpenSearch, ECS and SigV4", _AMAZON, "awscrt"),
+    Remote("Splunk", {"sink": "splunk+{}"}),
+    Remote("Datadog", {"sink": "datadog+{}"}),
+    Remote("CloudWatch", {"sink": "cloudwatch://logs", "sink__endpoint": "{}"}, "awscrt"),
+    Remote("Forward", {"sink": "forward://127.0.0.1:{1}"}, "msgpack"),
     Remote("S3", _S3, "obstore"),
 )
 
@@ -47,8 +62,12 @@ def remotes() -> Iterator[Remote]:
 
 
 def to_remote(corpus: Corpus, directory: Path, remote: Remote, delay_s: float = 0) -> Delivery:
-    with Receiver(corpus.records, delay_s=delay_s) as receiver:
-        settings = {name: value.format(receiver.url) for name, value in remote.settings.items()}
+    handler = None
+    if remote.settings["sink"].startswith("forward:"):
+        from benchmarks.forward_receiver import ForwardHandler as handler
+    with Receiver(corpus.records, delay_s=delay_s, handler=handler) as receiver:
+        place = receiver.url, receiver.port
+        settings = {name: value.format(*place) for name, value in remote.settings.items()}
         with logsidecar(corpus.directory, directory, _DUMMY_CLOUD, **settings) as sidecar:
             receiver.wait_for_all(sidecar)
             return Delivery(sidecar.stop(), receiver.last_at + delay_s - receiver.first_at)

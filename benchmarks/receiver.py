@@ -4,6 +4,7 @@ import queue
 import sys
 import threading
 import time
+from collections.abc import Callable
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
@@ -11,7 +12,7 @@ from benchmarks.process import Failed, Process
 from benchmarks.tally import Tally, unpacked
 
 _GIVE_UP_S = 60
-_BULK_ANSWER = b'{"errors":false,"items":[]}'
+_ANSWERS = {"_bulk": b'{"errors":false,"items":[]}', "/services/collector": b'{"code":0}'}
 
 
 class Receiver(ThreadingHTTPServer):
@@ -19,9 +20,11 @@ class Receiver(ThreadingHTTPServer):
 
     request_queue_size = 256
 
-    def __init__(self, expected: int | None, *, delay_s: float = 0, timed: bool = False) -> None:
+    def __init__(
+        self, expected: int | None, *, delay_s: float = 0, timed: bool = False, handler: Any = None
+    ) -> None:
         """With `expected` None, it discards what it gets."""
-        super().__init__(("127.0.0.1", 0), _Handler)
+        super().__init__(("127.0.0.1", 0), handler or _Handler)
         self.port = self.server_address[1]
         self.url = f"http://127.0.0.1:{self.port}"
         self.delay_s = delay_s
@@ -32,6 +35,7 @@ class Receiver(ThreadingHTTPServer):
         self.first_at = self.last_at = 0.0
         self.last_body = b""
         self.arrived_at: dict[int, float] = {}  # by serial number, if `timed`
+        self.on_body: Callable[[bytes], None] = lambda body: None
         self._timed, self._discards = timed, expected is None
         self._bodies: queue.Queue[tuple[float, bytes] | None] = queue.Queue(64)
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
@@ -46,6 +50,7 @@ class Receiver(ThreadingHTTPServer):
     def _count(self) -> None:
         for arrived_at, packed in iter(self._bodies.get, None):
             body = unpacked(packed)
+            self.on_body(body)
             self.size += len(packed)
             self.json_lines += body.count(b"\n")
             self.with_level += body.count(b'"level":')
@@ -83,7 +88,7 @@ class _Handler(BaseHTTPRequestHandler):
             raise ConnectionError
         self.server.take(body)
         time.sleep(self.server.delay_s)
-        self._answer(_BULK_ANSWER if "_bulk" in self.path else b"")
+        self._answer(b"".join(said for part, said in _ANSWERS.items() if part in self.path))
 
     do_PUT = do_POST
 

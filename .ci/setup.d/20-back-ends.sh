@@ -1,6 +1,6 @@
 # shellcheck shell=bash
-# What tests/delivery/sinks needs: OpenSearch, an S3 server, Azure's emulator and an OTLP collector.
-# The servers start in the background, and the tests wait for them.
+# What tests/delivery/sinks needs: OpenSearch, an S3 server, Azure's emulator, moto, an OTLP collector
+# and a Forward server. The servers start in the background, and the tests wait for them.
 
 conda_install opensearch opensearch=3.5
 conda_install seaweedfs seaweedfs=4.18
@@ -8,6 +8,13 @@ conda_install node nodejs=22
 [[ -x $TOOLS/azurite/node_modules/.bin/azurite-blob ]] ||
     PATH=$TOOLS/node/bin:$PATH npm install --silent --ignore-scripts --no-audit --no-fund \
         --prefix "$TOOLS/azurite" azurite@3.37.0
+export TEST_FORWARD_NODE=$TOOLS/node/bin/node
+[[ -d $TOOLS/node/lib/node_modules/@fluent-org/logger ]] ||
+    PATH=$TOOLS/node/bin:$PATH npm install --silent --ignore-scripts --no-audit --no-fund \
+        --global --prefix "$TOOLS/node" @fluent-org/logger@1.0.10
+[[ -d $TOOLS/moto/moto ]] ||
+    python3 -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
+        --no-compile --target "$TOOLS/moto" 'moto[logs]==5.2.7' flask flask-cors
 export TEST_ROTEL=$TOOLS/rotel/rotel/rotel-agent
 [[ -x $TEST_ROTEL ]] ||
     python3 -m pip install --quiet --disable-pip-version-check --root-user-action ignore \
@@ -21,7 +28,7 @@ def is_free(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) != 0
 
-print(*itertools.islice(filter(is_free, range(random.randrange(20000, 30000), 32768)), 11))')
+print(*itertools.islice(filter(is_free, range(random.randrange(20000, 30000), 32768)), 12))')
 
 # shellcheck disable=SC2154  # .ci/run sets it, and removes it at the end
 data=$server_logs/back-ends
@@ -53,3 +60,7 @@ export TEST_AZURE_URL=http://127.0.0.1:${ports[10]}
 serve azurite env AZURITE_ACCOUNTS="test:$(printf test-secret | base64)" "$TOOLS/node/bin/node" \
     "$TOOLS/azurite/node_modules/.bin/azurite-blob" --blobHost 127.0.0.1 --blobPort "${ports[10]}" \
     --inMemoryPersistence --disableTelemetry --skipApiVersionCheck --silent
+
+export TEST_MOTO_URL=http://127.0.0.1:${ports[11]}
+serve moto env PYTHONPATH="$TOOLS/moto" AWS_EC2_METADATA_DISABLED=true \
+    python3 -m moto.server --host 127.0.0.1 --port "${ports[11]}"

@@ -15,8 +15,10 @@ from logsidecar.delivery.sink import (
     Rejected,
     Request,
     Sink,
+    Throttled,
     TimedOut,
     TooLarge,
+    Unexplained,
 )
 from logsidecar.delivery.sizing import count_fitting
 from logsidecar.units import KIB
@@ -27,6 +29,10 @@ _MIN_LEARNED_BYTES = 4 * KIB
 _FILL = 0.9
 # Slow, since each size that proves too large costs a refusal or a whole timeout.
 _GROWTH = 17 / 16
+# Failures in a row, with nothing accepted, after which the request itself is under suspicion.
+_FAILURES_PER_HALVING, _FAILURES_TO_SEARCH, _THROTTLED_TO_SEARCH = 2, 8, 30
+# No rate limit that works at all has a smaller burst.
+_MIN_BURST_BYTES = 16 * KIB
 
 # Gives the batch with newer records after it, though none of these streams. None if it is full.
 More = Callable[[frozenset[str]], Batch | None]
@@ -36,10 +42,14 @@ class Sender:
     def __init__(self, sink: Sink, backoff: Backoff) -> None:
         self._sink = sink
         self._backoff = backoff
-        self._max_bytes = sink.limits.request_bytes  # less, after a refused size or a timeout
+        self._learned_bytes = sink.limits.request_bytes  # less, after a size has failed
         self._record_bytes = 1.0  # in the latest request
         self._latest: tuple[range, Request] | None = None  # until it is through
-        self._parallel, self._accepted = sink.limits.parallel_requests, 0
+        self._accepted = self._failures = 0
+
+    @property
+    def _max_bytes(self) -> int:
+        return min(self._learned_bytes, self._sink.limits.request_bytes)
 
     @property
     def activity(self) -> tuple[int, int]:
@@ -76,6 +86,9 @@ class Sender:
             await self._backoff.pause()
             return False
         await self._backoff.failed(Outage(pause.reason))
+        return await self._seems_up()
+
+    async def _seems_up(self) -> bool:
         try:
             with self._backoff.watching():
                 await self._sink.check(strictly=True)
@@ -99,18 +112,25 @@ class Sender:
         while accepted == self._accepted and not errors:
             if not (left := [part] if self._sink.raw else progress.left_in(part)):
                 break
-            requests = list(islice(self._requests(progress.batch, left), self._parallel))
+            at_once = 1 if self._failures else self._sink.limits.parallel_requests
+            requests = list(islice(self._requests(progress.batch, left), at_once))
             stop = max(stop, requests[-1][0].stop)
             sends = (self._send_one(progress, *each) for each in requests)
             errors = [each for each in await asyncio.gather(*sends, return_exceptions=True) if each]
         progress.is_taking &= not errors
         doubt = progress.settle_blame()
         for error in errors:
-            if not isinstance(error, Rejected):
+            if not await self._is_objection(error):
                 raise error
         if errors or doubt is not None:
             return Sent(stop, str(errors[0]) if errors else doubt)
         return Sent(left[0].start if (left := progress.left_in(part)) else part.stop, None)
+
+    async def _is_objection(self, error: BaseException) -> bool:
+        """Some back ends fail on a record in the same way as when they are down."""
+        if isinstance(error, Unexplained) and self._failures >= _FAILURES_TO_SEARCH:
+            return await self._seems_up()
+        return isinstance(error, Rejected)
 
     def _requests(self, batch: Batch, parts: list[range]) -> Iterator[tuple[range, Request]]:
         for part in parts:
@@ -136,7 +156,8 @@ class Sender:
     def _fitting(self, batch: Batch, part: range) -> range:
         if self._sink.raw or self._sink.splits_itself:
             return part
-        part = part[: max(int(_FILL * self._max_bytes / self._record_bytes), 1)]
+        count = max(int(_FILL * self._max_bytes / self._record_bytes), 1)
+        part = part[: min(count, self._sink.limits.request_records)]
         runs = batch.slice(part.start, part.stop).records
         return part[: count_fitting(runs, self._sink.limits.batch_bytes)]
 
@@ -144,14 +165,21 @@ class Sender:
         try:
             receipt = await self._sink.send(request)
         except TimedOut:
-            self._max_bytes = min(request.size // 2, self._max_bytes)
+            self._learned_bytes = min(request.size // 2, self._max_bytes)
+            raise
+        except (Throttled, Unexplained) as error:
+            self._failures += 1
+            if self._failures % _FAILURES_PER_HALVING == 0 and request.size > _MIN_LEARNED_BYTES:
+                self._halve(request)
+            may_be_over_burst = len(part) == 1 and request.size > _MIN_BURST_BYTES
+            if may_be_over_burst and self._failures >= _THROTTLED_TO_SEARCH:
+                raise Unexplained(str(error), error.retry_after_s) from None
             raise
         except TooLarge as error:
             if request.size <= _MIN_LEARNED_BYTES:
                 raise
             if len(part) > 1:
-                self._max_bytes = max(request.size // 2, _MIN_LEARNED_BYTES)
-                return
+                return self._halve(request)
             receipt = Receipt({0: f"{error}: {request.size} bytes"})
         finally:
             for stored in request.stored:
@@ -159,8 +187,10 @@ class Sender:
         if 0 < len(part) <= len(receipt.refused) + receipt.unnamed_refusals:
             return progress.blame(part, receipt)
         progress.note_receipt(part, receipt)
-        self._accepted, self._latest = self._accepted + 1, None
+        self._accepted, self._failures, self._latest = self._accepted + 1, 0, None
         if request.size > self._max_bytes // 3:  # also one record, where two just fail to fit
-            grown = int(_GROWTH * max(self._max_bytes, request.size))
-            self._max_bytes = min(grown, self._sink.limits.request_bytes)
+            self._learned_bytes = int(_GROWTH * max(self._max_bytes, request.size))
         self._backoff.succeeded()
+
+    def _halve(self, request: Request) -> None:
+        self._learned_bytes = min(max(request.size // 2, _MIN_LEARNED_BYTES), self._max_bytes)

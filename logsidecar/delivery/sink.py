@@ -2,8 +2,10 @@
 
 import sys
 from abc import ABC, abstractmethod
+from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from logsidecar.names import StreamName
@@ -26,6 +28,14 @@ class LastingOutage(Outage):
 
 class TimedOut(Outage):
     """No answer came in time, which may be for the request's size."""
+
+
+class Throttled(Outage):
+    """A rate limit, which for a request above its burst never ends."""
+
+
+class Unexplained(Outage):
+    """A hang-up or an internal error, which may be for the request's size or for one record."""
 
 
 class Rejected(Exception):
@@ -64,6 +74,20 @@ class Batch:
         for records in self.records:
             yield records, range(start, start := start + len(records))
 
+    def stamped_runs(
+        self, parts: Sequence[range] | None = None
+    ) -> Iterator[tuple[Records, Sequence[int]]]:
+        """Each run that has records, with their stamps; or only what lies within these parts."""
+        starts = [0, *accumulate(map(len, self.records))]
+        for part in [range(starts[-1])] if parts is None else parts:
+            while part:
+                number = bisect_right(starts, part.start) - 1
+                run, first = self.records[number], part.start - starts[number]
+                if (count := min(len(run) - first, len(part))) < len(run):
+                    run = run.slice(first, first + count)
+                yield run, self.stamps[part.start : part.start + count]
+                part = part[count:]
+
     def slice(self, start: int, stop: int) -> "Batch":
         if (start, stop) == (0, len(self)):
             return self
@@ -90,6 +114,7 @@ class Limits(NamedTuple):
     batch_bytes: int = MIB  # of the stream, before encoding
     batch_wait_s: float = 0  # how long to wait for a batch to fill
     request_bytes: int = sys.maxsize  # as `Request.size` counts them
+    request_records: int = sys.maxsize
     parallel_requests: int = 1  # more only if the back end puts records in order by itself
 
 
@@ -109,7 +134,7 @@ class Sink(ABC):
     constructor does no I/O, and raises SettingsError for settings that cannot work.
     """
 
-    limits = Limits()
+    limits = Limits()  # those of requests may change between two of them
     raw = False  # takes excerpts, not records
     splits_itself = False  # takes a batch as one request, and encodes a part of it at a time
     output_path: str | None = None  # a local file it writes, which must never be tailed
@@ -134,7 +159,7 @@ class Sink(ABC):
 
     @abstractmethod
     async def check(self, *, strictly: bool = False) -> None:
-        """Raises Outage unless the back end answers. It delivers no record.
+        """Raises Outage where a batch would, as far as that shows without delivering a record.
 
         `strictly`: an answer that any request might have got, such as a bare 400, will not do.
         """

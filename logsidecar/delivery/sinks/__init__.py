@@ -19,27 +19,39 @@ class BackEnd(NamedTuple):
 
 
 _EVERY_SINK = "START INCLUDE EXCLUDE REDACT REDACT_PATTERN BATCH_BYTES BATCH_WAIT"
-_FILTERS = "LEVEL MATCH DROP REPEATS RATE_LIMIT"
-_CLIENT = (
-    f"{_FILTERS} COMPRESS TIMEOUT TOKEN TOKEN_FILE USERNAME PASSWORD PASSWORD_FILE "
-    "CA_FILE CERT_FILE KEY_FILE TLS_VERIFY"
-)
+_FILTERS = "LEVEL MATCH DROP REPEATS RATE_LIMIT OMIT KEEP_JSON"
+_REMOTE = f"{_FILTERS} TIMEOUT CA_FILE CERT_FILE KEY_FILE TLS_VERIFY"
+_LOGIN = "USERNAME PASSWORD PASSWORD_FILE"
+_CLIENT = f"{_REMOTE} COMPRESS TOKEN TOKEN_FILE {_LOGIN}"
 _HTTP = f"{_CLIENT} HEADERS HEADERS_FILE CONTENT_TYPE"
 _SEARCH_SCHEMES = "opensearch+http opensearch+https elasticsearch+http elasticsearch+https"
+_FORWARD = f"{_REMOTE} COMPRESS {_LOGIN} TLS SHARED_KEY SHARED_KEY_FILE"
 
 BACK_ENDS = (
     BackEnd("stdout:create", "stdout", f"{_FILTERS} FORMAT"),
     BackEnd("file:create", "file", f"{_FILTERS} FORMAT"),
     BackEnd("http:WebhookSink", "http https", f"{_HTTP} FORMAT"),
     BackEnd("loki:LokiSink", "loki+http loki+https", f"{_HTTP} TENANT RESTAMP_AFTER"),
-    BackEnd("otlp:OtlpSink", "otlp otlp+http otlp+https", f"{_HTTP} FORMAT", extra="otlp"),
-    BackEnd("opensearch:OpenSearchSink", _SEARCH_SCHEMES, _HTTP),
-    BackEnd("kafka:KafkaSink", "kafka", f"{_CLIENT} TLS SASL", extra="kafka"),
+    BackEnd("otlp:OtlpSink", "otlp otlp+http otlp+https", f"{_HTTP} FORMAT ENDPOINT", "otlp"),
+    BackEnd(
+        "opensearch:OpenSearchSink",
+        _SEARCH_SCHEMES,
+        f"{_HTTP} FORMAT SIGV4 AWS_SERVICE REGION",
+        "aws",
+    ),
+    BackEnd("splunk:SplunkSink", "splunk+http splunk+https", _HTTP),
+    BackEnd("datadog:DatadogSink", "datadog+http datadog+https", _HTTP),
+    BackEnd(
+        "cloudwatch:CloudWatchSink", "cloudwatch", f"{_REMOTE} ENDPOINT REGION LOG_STREAM", "aws"
+    ),
+    BackEnd("forward:ForwardSink", "forward", _FORWARD, "forward"),
+    BackEnd("kafka:KafkaSink", "kafka", f"{_CLIENT} TLS SASL IDEMPOTENCE", "kafka"),
     BackEnd("objects:ObjectSink", "s3 gs az", "TIMEOUT ENDPOINT CA_FILE TLS_VERIFY", "objects"),
 )
 _ACCEPTED = (
     "stdout, file:///path, http(s)://host, loki+http(s)://host, otlp+http(s)://host, "
     "opensearch+http(s)://host/index, elasticsearch+http(s)://host/index, "
+    "splunk+http(s)://host:port, datadog+http(s)://host, cloudwatch://group, forward://host:port, "
     "kafka://host:port/topic, s3://bucket, gs://bucket or az://container"
 )
 

@@ -38,5 +38,11 @@ def receiver(stack):
 
 
 @pytest.fixture
+def short_pauses(monkeypatch):
+    monkeypatch.setattr("logsidecar.delivery.retrying._FIRST_PAUSE_S", 0.001)
+    monkeypatch.setattr("logsidecar.delivery.retrying._LONGEST_PAUSE_S", 0.02)
+
+
+@pytest.fixture
 def authority(tmp_path):
     return Authority(tmp_path)

@@ -5,7 +5,15 @@ import shutil
 
 import pytest
 
-from logsidecar.delivery.sink import Outage, Receipt, Rejected, TimedOut, TooLarge
+from logsidecar.delivery.sink import (
+    Outage,
+    Receipt,
+    Rejected,
+    Throttled,
+    TimedOut,
+    TooLarge,
+    Unexplained,
+)
 from tests.delivery.sinks.support.direct import records
 from tests.delivery.sinks.support.servers import call
 from tests.support.ports import free_ports
@@ -51,9 +59,10 @@ def test_plain_text_without_compression(receiver, drive):
 
 @pytest.mark.parametrize(
     ("answer", "raised"),
-    [(400, Rejected), (422, Rejected), (413, TooLarge), (RESET, Outage), (HANG, TimedOut)]
+    [(400, Rejected), (422, Rejected), (413, TooLarge), (HANG, TimedOut)]
+    + [(429, Throttled), (500, Unexplained), (RESET, Unexplained)]
     + [(status, TimedOut) for status in (408, 504)]
-    + [(status, Outage) for status in (401, 403, 404, 429, 500, 503)],
+    + [(status, Outage) for status in (401, 403, 404, 503)],
 )
 def test_only_a_status_about_the_records_blames_them(receiver, drive, answer, raised):
     receiver.respond = lambda request: answer

@@ -124,3 +124,10 @@ def test_a_topic_that_does_not_exist_is_named(cluster, url, drive):
     cluster.call("topic_set_error", TOPIC.encode(), kafka_cluster.UNKNOWN_TOPIC)
     with pytest.raises(Outage, match=f"(?i)topic {TOPIC} not found"):
         drive(url, timeout="5s").check()
+
+
+@pytest.mark.parametrize("idempotence", [True, False])
+def test_idempotence_can_be_turned_off(gate, url, drive, idempotence):
+    drive(url, idempotence=idempotence).send(records("ab"))
+    assert (kafka_cluster.INIT_PRODUCER_ID in gate.keys, gate.acks) == (idempotence, {-1})
+    assert texts(gate) == ["a", "b"]

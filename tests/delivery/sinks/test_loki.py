@@ -9,15 +9,25 @@ import pytest
 from logsidecar.delivery.sink import Outage, Receipt, Rejected
 from tests.delivery.sinks.support import servers
 from tests.delivery.sinks.support.direct import MIXED_EXTRAS, records, rfc3339
+from tests.delivery.sinks.support.loki import loki as loki_server
 from tests.delivery.sinks.support.loki_double import LokiDouble
+from tests.support.sidecar import cli
 
 DAY = 86400
 
 
 @pytest.fixture
-def loki(stack, tmp_path):
-    url, entries = stack.enter_context(servers.loki(tmp_path))
-    return f"loki+{url}", entries
+def loki_with(stack, tmp_path):
+    def start(**limits):
+        server = stack.enter_context(loki_server(tmp_path, **limits))
+        return f"loki+{server.url}", server.entries
+
+    return start
+
+
+@pytest.fixture
+def loki(loki_with):
+    return loki_with()
 
 
 @pytest.fixture
@@ -168,17 +178,91 @@ def test_labels_beyond_the_limit_become_metadata(loki, drive):
     assert {*labels.values()} <= {*entry.labels.values(), *entry.metadata.values()}
 
 
-def test_a_batch_above_the_burst_gets_through_a_rate_limit(receiver, double, drive):
-    driver = drive(f"loki+{receiver.url}")
-    batch = driver.batch(records(map(str, range(12_000)), worker_id="w" * 1000))
-    for _ in range(12):
-        double.budget = 3 << 20
-        try:
-            driver.send(batch)
-            break
-        except Outage as outage:
-            assert "429" in str(outage)
-    assert [entry.line for entry in double.entries()] == batch.records[0].messages
+def test_loki_answers_only_for_the_last_item_of_a_push(loki_with):
+    url, entries = loki_with(max_global_streams_per_user=1)
+
+    def push(*names):
+        values = [[str(time.time_ns()), "tick"]]
+        body = {"streams": [{"stream": {"service_name": n}, "values": values} for n in names]}
+        return servers.call("POST", f"{url.removeprefix('loki+')}/loki/api/v1/push", body)[0]
+
+    assert [push("a"), push("b"), push("b", "a")] == [204, 429, 204]
+    assert [entry.labels["service_name"] for entry in entries()] == ["a", "a"]
+
+
+def test_at_the_stream_limit_only_what_is_stored_counts_as_delivered(loki_with, drive):
+    url, entries = loki_with(max_global_streams_per_user=1)
+    driver, now = drive(url), time.time()
+    driver.send(records(["first"], at=now))
+    with pytest.raises(Outage, match="stream limit"):
+        driver.send(
+            records(["earlier"] * 100, stream="s2", at=now - 7200), records("x", start=6, at=now)
+        )
+    assert "earlier" not in [entry.line for entry in entries()]
+
+
+def test_an_hour_that_is_stored_is_not_sent_again(receiver, drive):
+    answers = iter([204, 503])
+    receiver.respond = lambda request: next(answers, 204)
+    times = [time.time() - 3600 * (number % 3) for number in range(9)]
+    drive(f"loki+{receiver.url}").deliver(records("abcdefghi", at=times))
+    pushes = [json.loads(each.body)["streams"] for each in receiver.requests if each.accepted]
+    assert {len(items) for items in pushes} == {1}
+    assert sorted(line for (item,) in pushes for _, line, _ in item["values"]) == [*"abcdefghi"]
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [
+        {"per_stream_rate_limit": 200_000, "per_stream_rate_limit_burst": 500_000},
+        {"ingestion_burst_size_mb": 0.2},
+    ],
+    ids=["rate of a stream", "small burst"],
+)
+def test_under_low_limits_every_line_is_stored(loki_with, logs, limits):
+    url, entries = loki_with(**limits)
+    for name in range(8):
+        (logs / f"{name}.log").write_text("".join(f"{name} {n:0200}\n" for n in range(500)))
+    assert cli("run", logs, "--once", sink=url, drain_timeout="3m").returncode == 0
+    assert len({entry.line for entry in entries()}) == 4000
+
+
+def test_a_record_above_the_burst_is_set_aside(loki_with, drive, short_pauses):
+    url, entries = loki_with(ingestion_burst_size_mb=0.03)
+    after = [*map(str, range(50))]
+    progress = drive(url).deliver(records(["x" * 60_000, *after]))
+    assert list(progress.refused) == [0]
+    assert [entry.line for entry in entries()] == after
+
+
+def test_a_large_batch_of_wide_characters_keeps_within_the_inner_limit(loki, drive):
+    url, entries = loki
+    drive(url, batch_bytes="8MiB").deliver(records([f"{n}{'語' * 300}" for n in range(5500)]))
+    assert len({entry.line for entry in entries()}) == 5500
+
+
+def test_with_short_chunks_what_is_too_far_behind_is_counted(loki_with, drive):
+    url, entries = loki_with(max_chunk_age_s=1800)
+    hour = time.time() // 3600 * 3600 - 3600
+    late, early = records("a", at=hour + 3000), records("bc", stream="s2", at=hour + 60)
+    assert drive(url).send(late, early, records("d", start=2, at=hour + 3001)).unnamed_refusals == 2
+    assert [entry.line for entry in entries()] == ["a", "d"]
+
+
+def test_a_low_limit_on_lines_is_read_from_the_first_answer(loki_with, drive):
+    url, entries = loki_with(max_line_size=10_000)
+    assert drive(url).request(records(["a", "x" * 20_000, "b"])).unnamed_refusals == 1
+    assert [entry.line for entry in entries()] == ["a", "b"]
+
+
+def test_without_structured_metadata_check_fails_and_names_what_works(loki_with, logs):
+    url, entries = loki_with(allow_structured_metadata=False)
+    (logs / "app.log").write_text("same\nsame\n")
+    result = cli("check", dir=logs, sink=url)
+    assert (result.returncode, "OMIT=*" in result.stdout) == (1, True)
+    assert cli("check", dir=logs, sink=url, sink__omit="*").returncode == 0
+    assert cli("run", logs, "--once", sink=url, sink__omit="*").returncode == 0
+    assert [(entry.line, entry.metadata) for entry in entries()] == [("same", {})] * 2
 
 
 def test_tenant(receiver, double, drive):

@@ -1,12 +1,16 @@
 import gzip
 import json
 import time
+from datetime import timedelta
 
+import obstore
 import pytest
 
 from logsidecar.delivery.sink import Excerpt, Outage
 from logsidecar.delivery.sinks.objects import MAX_SEPARATE_OBJECTS
+from logsidecar.delivery.sinks.objects.bucket import open_store
 from logsidecar.names import StreamName
+from logsidecar.settings import SinkOptions
 from logsidecar.streams.model import Chunk
 from logsidecar.streams.segments import zstd
 from tests.delivery.sinks.support.direct import records
@@ -125,3 +129,81 @@ def test_two_pods_of_one_name_do_not_collide(bucket, tmp_path):
         settings = {"sink": bucket.url, "sink__endpoint": bucket.endpoint, "labels": "pod=p"}
         cli("run", directory, "--once", env=CLOUD_CREDENTIALS, compression="gzip", **settings)
     assert sorted(map(gzip.decompress, bucket.objects().values())) == [b"first\n", b"second\n"]
+
+
+class CreateOnly:
+    """A `respond` like a bucket whose objects cannot be replaced."""
+
+    def __init__(self, says_exists=True):
+        self.objects, self.failing, self._says_exists = {}, None, says_exists
+
+    def __call__(self, request):
+        if self.failing and self.failing in request.path:
+            return 503
+        if request.method == "PUT" and request.path not in self.objects:
+            self.objects[request.path] = request.raw_body
+            return 200, {"ETag": '"1"'}, ""
+        asks = request.headers["x-goog-if-generation-match"] or request.headers["If-None-Match"]
+        return 412 if asks and self._says_exists else 403
+
+    def contents(self):
+        return sorted(zstd.decompress(data) for data in self.objects.values() if data)
+
+
+@pytest.mark.parametrize("scheme", ["gs", "s3", "az"])
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_retry_on_a_create_only_bucket_goes_through(receiver, drive, scheme, restarts):
+    receiver.respond = store = CreateOnly()
+    driver = drive(f"{scheme}://logs", endpoint=receiver.url)
+    driver.check()
+    driver.check()
+    store.failing = "second"
+    batch = driver.batch(excerpts=[excerpt(b"one\n"), excerpt(b"two\n", "s2", name="second")])
+    with pytest.raises(Outage, match="503"):
+        driver.send(batch)
+    store.failing = None
+    (drive(f"{scheme}://logs", endpoint=receiver.url) if restarts else driver).send(batch)
+    assert store.contents() == [b"one\n", b"two\n"]
+
+
+@pytest.mark.parametrize("says_exists", [True, False])
+def test_a_longer_range_whose_key_is_taken_gets_another(receiver, drive, says_exists):
+    receiver.respond = store = CreateOnly(says_exists)
+    for data in (b"one\n", b"one\ntwo\n"):  # as after a loss of the state
+        upload(drive("gs://logs", endpoint=receiver.url), excerpt(data))
+    assert store.contents() == [b"one\n", b"one\ntwo\n"]
+
+
+def test_the_endpoint_option_wins_over_every_variable(stack, receiver, drive, monkeypatch):
+    receiver.respond, other = CreateOnly(), stack.enter_context(Receiver())
+    for name in ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"):
+        monkeypatch.setenv(name, other.url)
+    monkeypatch.setenv("AWS_CHECKSUM_ALGORITHM", "sha256")  # which Object Lock needs
+    upload(drive("s3://logs", endpoint=receiver.url), excerpt(b"one\n"))
+    assert (receiver.respond.contents(), other.requests) == ([b"one\n"], [])
+    assert receiver.requests[0].headers["x-amz-checksum-sha256"]
+
+
+@pytest.mark.parametrize("endpoint", ["https://s3.test", "https://logs.s3.test"])
+def test_in_the_virtual_hosted_style_the_bucket_is_in_the_host(monkeypatch, endpoint):
+    monkeypatch.setenv("AWS_VIRTUAL_HOSTED_STYLE_REQUEST", "true")
+    store = open_store("s3://logs", SinkOptions(endpoint=endpoint))
+    assert obstore.sign(store, "GET", "key", timedelta(minutes=1)).startswith(
+        "https://logs.s3.test/key"
+    )
+
+
+@pytest.mark.parametrize("form", ["connection string", "command line"])
+def test_the_variables_of_azures_own_tools(drive, monkeypatch, form):
+    bucket, key = Bucket("az"), CLOUD_CREDENTIALS["AZURE_STORAGE_ACCOUNT_KEY"]
+    text = f"DefaultEndpointsProtocol=http;AccountName=test;AccountKey={key};BlobEndpoint="
+    variables, options = {"AZURE_STORAGE_CONNECTION_STRING": f"{text}{bucket.endpoint};"}, {}
+    if form == "command line":
+        variables = {"AZURE_STORAGE_ACCOUNT": "test", "AZURE_STORAGE_KEY": key}
+        options = {"endpoint": bucket.endpoint}
+    monkeypatch.delenv("AZURE_STORAGE_ACCOUNT_NAME")
+    monkeypatch.delenv("AZURE_STORAGE_ACCOUNT_KEY")
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    upload(drive(bucket.url, **options), excerpt(b"one\n"))
+    assert [content for _, _, content in bucket.pieces()] == [b"one\n"]

@@ -3,6 +3,7 @@ import json
 import pytest
 
 from logsidecar.delivery.sink import Outage, Receipt
+from tests.delivery.sinks.support import aws
 from tests.delivery.sinks.support.direct import records
 from tests.delivery.sinks.support.servers import Index
 
@@ -41,13 +42,26 @@ def test_users_fields_neither_conflict_nor_explode_and_can_be_searched(index, dr
     assert driver.send(run) == Receipt()
     assert [json.loads(document["fields"]) for document in index.documents()] == fields
     assert len(index.call("GET", "_mapping")[index.name]["mappings"]["properties"]) < 10
-    assert messages(index, {"match_phrase": {"fields": "user 7"}}) == ["a"]
+    assert messages(index, {"query_string": {"query": 'fields:"user 7"'}}) == ["a"]
 
 
 def test_a_first_message_that_looks_like_a_date_does_not_decide_the_mapping(index, driver):
     driver.send(records(["2026-01-02"]))
     assert driver.send(records(["text"], start=11)) == Receipt()
     assert messages(index) == ["2026-01-02", "text"]
+
+
+def test_nor_does_it_in_an_index_that_is_made_again(index, driver):
+    driver.send(records("a"))
+    index.call("DELETE")
+    driver.send(records(["2026-01-02"]))
+    assert driver.send(records(["text"], start=11)) == Receipt()
+
+
+def test_a_name_finds_only_its_own_records(index, driver):
+    driver.send(records("a", pod="cpu-head-aaaaa"), records("b", start=2, pod="cpu-head-zzzzz"))
+    for name in ("pod", "pod.keyword"):
+        assert messages(index, {"match": {name: "cpu-head-zzzzz"}}) == ["b"]
 
 
 def test_a_record_that_conflicts_with_the_mapping_arrives_bare(index, driver):
@@ -57,6 +71,114 @@ def test_a_record_that_conflicts_with_the_mapping_arrives_bare(index, driver):
     assert sorted(messages(index)) == ["a", "b", "fits"]
     (bare,) = index.documents({"match": {"message": "b"}})
     assert json.loads(bare["logsidecar"]).items() >= {"host": "h", "offset": 7}.items()
+
+
+def _object(**properties):
+    return {"properties": {name: kind or {"type": "keyword"} for name, kind in properties.items()}}
+
+
+ECS = _object(file=_object(name=None), host=_object(name=None), group=_object(id=None))
+
+
+def test_the_first_bare_record_is_warned_of_with_the_way_out(index, driver, caplog):
+    index.call("PUT", "", {"mappings": ECS})
+    driver.send(records("a"))
+    driver.send(records("b", start=2))
+    (warning,) = caplog.messages
+    assert "[file]" in warning
+    assert "LOGSIDECAR_SINK__FORMAT=ecs" in warning
+
+
+def test_the_ecs_layout_keeps_every_field_under_ecs_mappings(index, drive, caplog):
+    index.call("PUT", "", {"mappings": ECS})
+    extras = {1: {"trace_id": "ab", "fields": {"user": 7}}}
+    common = {"host": "h", "pid": 7, "job_id": "01", "group": "gpu", "pod": "p", "ray.io/x": "y"}
+    run = records("ab", level="error", extras=extras, **common)
+    assert drive(f"opensearch+{index.server}/{index.name}", format="ecs").send(run) == Receipt()
+    (found,) = index.documents({"match": {"trace.id": "ab"}})
+    labels = {"stream": "s1", "job_id": "01", "group": "gpu", "ray_io/x": "y"}
+    assert found == {
+        **{"@timestamp": run.times[1], "message": "b", "trace": {"id": "ab"}},
+        "log": {"file": {"path": "/tmp/ray/s1.log"}, "level": "error", "offset": 2},
+        **{
+            "host": {"name": "h"},
+            "process": {"pid": 7},
+            "orchestrator": {"resource": {"name": "p"}},
+        },
+        "labels": labels | {"fields": '{"user":7}'},
+    }
+    query = {"query_string": {"query": 'labels.job_id:"01" AND log.level:error'}}
+    assert (sorted(messages(index, query)), caplog.messages) == (["a", "b"], [])
+
+
+@pytest.mark.parametrize(
+    ("processor", "good"),
+    [
+        ({"json": {"field": "message", "target_field": "parsed"}}, '{"a": 1}'),
+        ({"dissect": {"field": "message", "pattern": "%{a}=%{b}"}}, "a=b"),
+    ],
+    ids=["400", "500"],
+)
+def test_a_line_that_a_pipeline_dislikes_is_refused_alone(index, drive, processor, good):
+    index.call("PUT", f"/_ingest/pipeline/{index.name}", {"processors": [processor]})
+    driver = drive(f"opensearch+{index.server}/{index.name}?pipeline={index.name}")
+    driver.check()
+    assert list(driver.send(records([good, "the node closed", good])).refused) == [1]
+    assert messages(index) == [good, good]
+
+
+def test_a_missing_pipeline_is_an_outage_that_check_finds(index, drive):
+    driver = drive(f"opensearch+{index.server}/{index.name}?pipeline=absent")
+    for attempt in (driver.check, lambda: driver.send(records("ab"))):
+        with pytest.raises(Outage, match="does not exist"):
+            attempt()
+
+
+def _bulk_answers(receiver, *answers):
+    """Each is the items' outcomes."""
+    answers = iter(answers)
+
+    def respond(request):
+        items = [{"create": each} for each in next(answers)] if request.method == "POST" else []
+        errors = any(each["create"]["status"] >= 300 for each in items)
+        return 200, {}, json.dumps({"errors": errors, "items": items})
+
+    receiver.respond = respond
+    return lambda: [each.records for each in receiver.requests if each.method == "POST"]
+
+
+def test_a_record_in_the_failure_store_is_not_delivered(receiver, drive):
+    stored, diverted = {"status": 201}, {"status": 201, "failure_store": "used"}
+    posts = _bulk_answers(receiver, [stored, diverted, diverted], [stored, diverted])
+    receipt = drive(f"elasticsearch+{receiver.url}/logs-a-b").send(records("abc"))
+    assert "items.*.failure_store" in receiver.requests[-1].path
+    assert [each["message"] for each in posts()[1][1::2]] == ["b", "c"]
+    assert (list(receipt.refused), "failure store" in receipt.refused[2]) == ([2], True)
+
+
+def test_where_ids_are_refused_it_sends_none_and_repeats_nothing_stored(receiver, drive):
+    reason = "Document ID is not supported in create/index operation request"
+    no_id = {"status": 400, "error": {"type": "illegal_argument_exception", "reason": reason}}
+    posts = _bulk_answers(
+        receiver, [no_id] * 2, [{"status": 201}, {"status": 429}], [{"status": 201}]
+    )
+    assert not drive(f"opensearch+{receiver.url}/logs").deliver(records("ab")).refused
+    assert [post[::2] for post in posts()[1:]] == [[{"create": {}}] * 2, [{"create": {}}]]
+    assert posts()[2][1]["message"] == "b"
+
+
+@pytest.mark.parametrize(("service", "name"), [("es", "{}"), ("aoss", "%3C{}-%7Bnow%2Fy%7D%3E")])
+def test_every_request_to_amazon_is_signed(index, receiver, drive, service, name):
+    receiver.respond = lambda r: aws.pass_on(r, index.server) if aws.is_signed(r, service) else 403
+    url = f"opensearch+{receiver.url}/{name.format(index.name)}"
+    driver = drive(url, sigv4="true", region=aws.REGION, aws_service=service)
+    driver.check()
+    assert driver.send(records("ab")) == Receipt()
+    assert {each.method for each in receiver.requests if each.accepted} == {"HEAD", "PUT", "POST"}
+    index.name += "*"
+    assert messages(index) == ["a", "b"]
+    with pytest.raises(Outage, match="403"):
+        drive(url).check()
 
 
 def test_verdicts_are_item_by_item(index, driver):
@@ -89,8 +211,10 @@ def test_data_stream(index, driver):
 def test_an_index_that_takes_nothing_is_an_outage(index, driver, harm, mend):
     driver.send(records("a"))
     index.call(*harm)
-    with pytest.raises(Outage, match=r"index_closed|cluster_block"):
-        driver.send(run := records("b", start=2))
+    run = records("b", start=2)
+    for attempt in (driver.check, lambda: driver.send(run)):
+        with pytest.raises(Outage, match=r"index_closed|cluster_block"):
+            attempt()
     index.call(*mend)
     assert driver.send(run) == Receipt()
     assert messages(index) == ["a", "b"]

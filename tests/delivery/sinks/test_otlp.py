@@ -5,7 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2
 
-from logsidecar.delivery.sink import Outage, Receipt
+from logsidecar.delivery.sink import Batch, Outage, Receipt
+from logsidecar.delivery.sinks.common.stamps import with_own_times
 from logsidecar.delivery.sinks.otlp.json import Json
 from logsidecar.delivery.sinks.otlp.protobuf import Protobuf
 from logsidecar.settings import SettingsError
@@ -37,7 +38,7 @@ def test_a_real_collector_reads_names_severity_and_trace(stack, drive, encoding)
     expected = {"service.name": "logsidecar", "k8s.pod.name": "p-1", "cluster": "c"}
     assert otlp_attributes(resource.attributes).items() >= expected.items()
     assert [plain.body.string_value, rich.body.string_value] == run.messages
-    assert plain.time_unix_nano == 1_800_000_000_250_000_000
+    assert plain.time_unix_nano // 10**6 == 1_800_000_000_250
     assert (plain.severity_number, rich.severity_number, rich.severity_text) == (0, 13, "warning")
     assert (plain.trace_id, rich.trace_id.hex(), rich.span_id.hex()) == (b"", TRACE, SPAN)
     first, second = otlp_attributes(plain.attributes), otlp_attributes(rich.attributes)
@@ -66,7 +67,8 @@ def test_requests_decode_to_what_went_in(messages, start, values):
     values = values[: len(messages)]
     extras = {index: {"fields": {"v": value}} for index, value in enumerate(values)}
     run = records(messages, start=start, extras=extras)
-    protobuf, text = (b"".join(kind({}, {}, "").request([run] * 2, 1)) for kind in (Protobuf, Json))
+    batch = with_own_times(Batch([run] * 2, 1))
+    protobuf, text = (b"".join(kind({}, {}, "").request(batch)) for kind in (Protobuf, Json))
     request = logs_service_pb2.ExportLogsServiceRequest.FromString(protobuf)
     decoded = [
         record for each in request.resource_logs for record in each.scope_logs[0].log_records
@@ -160,3 +162,8 @@ def test_grpc_is_refused_only_where_it_describes_the_endpoint(receiver, drive, m
     with pytest.raises(SettingsError, match="OTLP_PROTOCOL is 'grpc'; expected http/protobuf"):
         drive("otlp")
     assert drive(f"otlp+{receiver.url}").send(records(["hi"])) == Receipt()
+
+
+def test_an_endpoint_is_used_as_it_is(receiver, drive):
+    drive("otlp", endpoint=f"{receiver.url}/ingest/logs").send(records("a"))
+    assert [each.path for each in receiver.requests] == ["/ingest/logs"]

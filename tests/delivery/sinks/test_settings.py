@@ -24,6 +24,19 @@ HOST = "127.0.0.1:1"
         ("stdout", {"format": "protobuf"}, "text or json"),
         (f"opensearch+http://{HOST}", {}, "/index"),
         (f"elasticsearch+http://{HOST}/Logs", {}, "lower-case"),
+        (f"opensearch+http://{HOST}/i", {"sigv4": "true"}, "set LOGSIDECAR_SINK__REGION"),
+        (f"opensearch+http://me:hunter2@{HOST}/i", {"sigv4": "true"}, "a token or a user"),
+        (f"otlp+http://{HOST}", {"endpoint": f"http://{HOST}"}, "just otlp"),
+        ("stdout", {"omit": "pid,message"}, "other than time and message"),
+        ("stdout", {"omit": "pid file"}, "separated by commas"),
+        ("cloudwatch://my group", {"endpoint": f"http://{HOST}"}, "letters, digits"),
+        ("cloudwatch://group", {}, "set LOGSIDECAR_SINK__REGION"),
+        ("cloudwatch://group", {"endpoint": HOST}, "http(s)://host"),
+        ("cloudwatch://g", {"endpoint": f"http://{HOST}", "log_stream": "a:b"}, "no : or *"),
+        ("forward://127.0.0.1:port", {}, "forward://host"),
+        (f"forward://{HOST}/a tag", {}, "in the tag"),
+        (f"forward://me:hunter2@{HOST}", {}, "SINK__SHARED_KEY too"),
+        (f"forward://{HOST}", {"shared_key": "hunter2", "shared_key_file": "/k"}, "only one"),
         (f"kafka://{HOST}", {}, "/topic"),
         (f"kafka://me:hunter2@{HOST},/t", {}, "/topic"),
         (f"kafka://{HOST}/t", {"sasl": "scram-sha-512"}, "SINK__USERNAME too"),
@@ -68,6 +81,8 @@ print(*sys.modules)"""
         (f"kafka://{HOST}/t", "aiokafka", "kafka"),
         (f"otlp+http://{HOST}", "opentelemetry", "otlp"),
         ("s3://b", "obstore", "objects"),
+        ("cloudwatch://group", "awscrt", "aws"),
+        (f"forward://{HOST}", "msgpack", "forward"),
     ],
 )
 def test_a_missing_extra_says_what_to_install(url, module, extra):
@@ -78,7 +93,9 @@ def test_a_missing_extra_says_what_to_install(url, module, extra):
 def test_a_sink_loads_no_library_of_another():
     loaded = create_in_new_process("stdout").stdout.split()
     assert "logsidecar.delivery.sinks.stdout" in loaded
-    assert not {"aiohttp", "aiokafka", "obstore", "google.protobuf"} & set(loaded)
+    assert not {"aiohttp", "aiokafka", "awscrt", "msgpack", "obstore", "google.protobuf"} & set(
+        loaded
+    )
 
 
 def test_the_manual_names_every_option():

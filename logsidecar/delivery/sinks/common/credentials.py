@@ -58,6 +58,14 @@ class Scrubber:
         return text if len(text) <= _MAX_REASON_CHARACTERS else text[:_MAX_REASON_CHARACTERS] + "…"
 
 
+def cannot_connect(server: str, error: Exception, scrub: Scrubber) -> str:
+    if problem := getattr(error, "verify_message", None):
+        return f"cannot trust {server}: {problem}; a private CA goes in the option CA_FILE"
+    if isinstance(error, ConnectionError) and error.errno:
+        return f"cannot connect to {server}: {os.strerror(error.errno)}"
+    return f"cannot connect to {server}: {scrub(getattr(error, 'strerror', None) or repr(error))}"
+
+
 @aiofiles.os.wrap
 def _read_file(path: Path) -> bytes:
     """In one job, as a cancelled `aiofiles.open` waits for its stalled file to close."""
@@ -87,7 +95,18 @@ class Credentials:
         token = await self._secret(self._options.token, "TOKEN_FILE", self._options.token_file)
         if token and not token.isprintable():
             raise self._unusable("TOKEN_FILE", "a file with one line")
-        return token and re.sub(r"(?i)^bearer\s+", "", token)
+        return token and re.sub(r"(?i)^(bearer|splunk)\s+", "", token)
+
+    async def shared_key(self) -> str | None:
+        given, path = self._options.shared_key, self._options.shared_key_file
+        return await self._secret(given, "SHARED_KEY_FILE", path)
+
+    def uses_tls(self) -> bool:
+        """For a sink whose URL does not say. Raises SettingsError."""
+        if self._options.tls is False and self.has_tls_options:
+            accepted = "true, since other TLS options are set"
+            raise SettingsError(self._sink.describe_invalid("TLS", accepted))
+        return bool(self._options.tls or self.has_tls_options)
 
     async def login(self) -> Login | None:
         given, path = self._options.password, self._options.password_file
@@ -148,7 +167,8 @@ class Credentials:
             raise self._unusable(option, "a text file") from None
         if len(data) > _MAX_SECRET_BYTES or not values.clean(text):
             raise self._unusable(option, "a file that is neither empty nor over 64 KiB")
-        return values.unquoted(text) if option == "PASSWORD_FILE" else values.clean(text)
+        is_password = option in ("PASSWORD_FILE", "SHARED_KEY_FILE")
+        return values.unquoted(text) if is_password else values.clean(text)
 
     async def _read(self, option: str, path: Path) -> bytes:
         try:
@@ -170,6 +190,9 @@ class Credentials:
             raise SettingsError(f"{' and '.join(given)} are set; expected only one of them")
         if (options.password or options.password_file) and not self._username:
             raise SettingsError(f"{given[0]} is set; expected {sink.variable('USERNAME')} too")
+        if options.shared_key and options.shared_key_file:
+            both = f"{sink.variable('SHARED_KEY')} and {sink.variable('SHARED_KEY_FILE')}"
+            raise SettingsError(f"{both} are set; expected only one of them")
         if options.key_file and not options.cert_file:
             key, certificate = sink.variable("KEY_FILE"), sink.variable("CERT_FILE")
             raise SettingsError(f"{key} is set; expected {certificate} too")

@@ -5,22 +5,32 @@ import email.utils
 import io
 import ipaddress
 import logging
-import os
 import time
 import urllib.request
-from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
 import aiohttp
-from isal import isal_zlib
+import orjson
 from multidict import CIMultiDict
 from yarl import URL
 
 from logsidecar import __version__
-from logsidecar.delivery.sink import Batch, Outage, Rejected, Request, Sink, TimedOut, TooLarge
-from logsidecar.delivery.sinks.common.credentials import Credentials, Login
+from logsidecar.delivery.sink import (
+    Batch,
+    Outage,
+    Rejected,
+    Request,
+    Sink,
+    Throttled,
+    TimedOut,
+    TooLarge,
+    Unexplained,
+)
+from logsidecar.delivery.sinks.common.bodies import pack
+from logsidecar.delivery.sinks.common.credentials import Credentials, Login, cannot_connect
 from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S, REMOTE_LIMITS, split_url
 from logsidecar.settings import SettingsError, SinkSettings, mask_url
 from logsidecar.units import MIB
@@ -29,13 +39,24 @@ logger = logging.getLogger(__name__)
 
 # Room for a verdict on every record of a batch.
 MAX_ANSWER_BYTES = 16 * MIB
-_GZIP_WBITS = 31
+# A server that passes a request on by gRPC gives that limit's error as a 429, 500 or 503.
+_OVER_INNER_LIMIT = b"larger than max"
+
+# Given a request's method, URL and body, it gives the headers that vouch for them.
+Sign = Callable[[str, URL, bytes], Awaitable[Mapping[str, str]]]
 
 
 class Response(NamedTuple):
     status: int
     headers: Mapping[str, str]
     body: bytes
+
+    def json(self) -> dict[str, Any]:
+        """Empty unless the body is a JSON object."""
+        with contextlib.suppress(ValueError):
+            if isinstance(value := orjson.loads(self.body), dict):
+                return value
+        return {}
 
 
 def http_url(sink: SinkSettings, accepted: str) -> SplitResult:
@@ -52,26 +73,29 @@ def http_url(sink: SinkSettings, accepted: str) -> SplitResult:
     return url
 
 
+def endpoint_url(sink: SinkSettings, variable: str, text: str) -> SplitResult:
+    """For a sink whose server is named by another variable than its own."""
+    try:
+        return http_url(replace(sink, url=text), "")
+    except SettingsError:
+        raise SettingsError(f"{variable} is {mask_url(text)!r}; expected http(s)://host") from None
+
+
 def ending_in(url: SplitResult, path: str) -> SplitResult:
     """Users give a server's address, a prefix behind a gateway, or the whole endpoint."""
     return url._replace(path=url.path.rstrip("/").removesuffix(path) + path)
 
 
-def json_array(before: bytes, items: Iterable[bytes], after: bytes) -> Iterator[bytes]:
-    """The parts of a body that has one large array in it."""
-    yield before + b"["
-    for index, item in enumerate(items):
-        yield from (b",", item) if index else (item,)
-    yield b"]" + after
-
-
 class HttpSink(Sink):
-    """Each request is one POST of what `_body` gives."""
+    """A request is one POST of what `_body` gives, unless a sink has an `encode` of its own."""
 
     limits = REMOTE_LIMITS
     # Some servers object to a request without records, which still shows that they are there.
     # This is a part of what the right kind of server says then; any objection will do if empty.
     _objection = b""
+    _token_header = "Authorization", "Bearer {}"
+    _keeps_cookies = False
+    _sign: Sign | None = None
 
     def __init__(self, sink: SinkSettings, url: SplitResult, content_type: str) -> None:
         self._url = url._replace(netloc=url.netloc.rpartition("@")[2])
@@ -86,8 +110,8 @@ class HttpSink(Sink):
         if self._credentials.has_tls_options and url.scheme == "http" and not self._proxy:
             logger.warning("%s is not https, so its TLS options have no effect", sink.variable())
 
-    @abstractmethod
-    def _body(self, batch: Batch) -> Iterable[bytes]: ...
+    def _body(self, batch: Batch) -> Iterable[bytes]:
+        raise NotImplementedError
 
     async def open(self) -> None:
         await self._request_options()
@@ -96,7 +120,7 @@ class HttpSink(Sink):
         return Request(batch, *self.pack(self._body(batch)))
 
     async def check(self, *, strictly: bool = False) -> None:
-        answer = await self.post(self.encode(Batch([], 0)).body)
+        answer = await self.post(self.pack(self._body(Batch([], 0)))[0])
         is_known = self._objection in answer.body if self._objection else not strictly
         if not (answer.status in (400, 422) and is_known):
             try:
@@ -105,49 +129,51 @@ class HttpSink(Sink):
                 raise Outage(str(error)) from None
 
     def pack(self, parts: Iterable[bytes]) -> tuple[bytes, int]:
-        """A body and its plain size. Each part is compressed as it comes, to spare memory."""
-        body, size = io.BytesIO(), 0
-        compressor = isal_zlib.compressobj(1, isal_zlib.DEFLATED, _GZIP_WBITS)
-        for part in parts:
-            size += len(part)
-            body.write(compressor.compress(part) if self._gzip else part)
-        body.write(compressor.flush() if self._gzip else b"")
-        return body.getvalue(), size
+        return pack(parts, gzip=self._gzip)
 
     async def post(self, packed: bytes) -> Response:
         encoding = {"Content-Encoding": "gzip"} if self._gzip else {}
-        return await self.request("POST", self._url, io.BytesIO(packed), encoding)
+        return await self.request("POST", self._url, packed, encoding)
 
     async def request(
-        self, method: str, url: SplitResult, body: io.BytesIO | None, headers: Mapping[str, str]
+        self, method: str, url: SplitResult, body: bytes, headers: Mapping[str, str]
     ) -> Response:
         """Raises Outage if there is no answer. `url` is on the sink's own server."""
         options = await self._request_options()
         options["headers"].update(headers)
-        address = url._replace(netloc=self._url.netloc).geturl()
+        address = URL(url._replace(netloc=self._url.netloc).geturl())
+        if self._sign:
+            options["headers"].update(await self._sign(method, address, body))
         if self._session is None:
-            timeout, no_cookies = aiohttp.ClientTimeout(self._timeout_s), aiohttp.DummyCookieJar()
-            self._session = aiohttp.ClientSession(timeout=timeout, cookie_jar=no_cookies)
+            timeout = aiohttp.ClientTimeout(self._timeout_s)
+            jar = (
+                aiohttp.CookieJar(unsafe=True) if self._keeps_cookies else aiohttp.DummyCookieJar()
+            )
+            self._session = aiohttp.ClientSession(timeout=timeout, cookie_jar=jar)
         try:
-            sending = self._session.request(method, address, data=body, **options)
-            async with sending as response:
+            data = None if method == "HEAD" else io.BytesIO(body)
+            async with self._session.request(method, address, data=data, **options) as response:
                 return Response(response.status, response.headers, await _read_body(response))
         except TimeoutError:
             raise TimedOut(f"no answer from {self._url.netloc} in {self._timeout_s:g}s") from None
-        except (aiohttp.ClientError, OSError, ValueError) as error:
+        except (aiohttp.ClientConnectorError, ValueError) as error:
             raise Outage(self._explain(error)) from None
+        except (aiohttp.ClientError, OSError) as error:
+            raise Unexplained(self._explain(error)) from None
 
     def raise_for_status(self, answer: Response) -> None:
         """Only a status that can be about the records blames them; all else is an outage."""
         if 200 <= answer.status < 300:
             return
         reason = self.describe(answer)
-        if answer.status == 413:
+        if answer.status == 413 or _OVER_INNER_LIMIT in answer.body:
             raise TooLarge(reason)
         if answer.status in (400, 422):
             raise Rejected(reason)
-        kind = TimedOut if answer.status in (408, 504) else Outage
-        raise kind(reason, _retry_after_s(answer.headers.get("Retry-After", "")))
+        kinds = {408: TimedOut, 429: Throttled, 500: Unexplained, 504: TimedOut}
+        raise kinds.get(answer.status, Outage)(
+            reason, _retry_after_s(answer.headers.get("Retry-After", ""))
+        )
 
     def describe(self, answer: Response) -> str:
         said = self.scrub(answer.body)
@@ -163,7 +189,8 @@ class HttpSink(Sink):
     async def _request_options(self) -> dict[str, Any]:
         headers = CIMultiDict(self._headers)
         if token := await self._credentials.token():
-            headers["Authorization"] = f"Bearer {token}"
+            name, form = self._token_header
+            headers[name] = form.format(token)
         elif login := await self._credentials.login():
             headers["Authorization"] = login.basic()
         headers.update(await self._credentials.headers())
@@ -184,13 +211,9 @@ class HttpSink(Sink):
     def _explain(self, error: Exception) -> str:
         server = self._url.netloc + (f" through {self._proxy.hostname}" if self._proxy else "")
         if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            problem = getattr(error.certificate_error, "verify_message", error.certificate_error)
-            return f"cannot trust {server}: {problem}; a private CA goes in the option CA_FILE"
+            return cannot_connect(server, error.certificate_error, self.scrub)
         if isinstance(error, aiohttp.ClientConnectorError):
-            cause = error.os_error
-            plain = isinstance(cause, ConnectionError) and cause.errno
-            said = os.strerror(cause.errno or 0) if plain else cause.strerror or repr(cause)
-            return f"cannot connect to {server}: {self.scrub(said)}"
+            return cannot_connect(server, error.os_error, self.scrub)
         said = self.scrub(getattr(error, "strerror", None) or error)
         return f"request to {server} failed: {said or type(error).__name__}"
 

@@ -7,7 +7,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from logsidecar.delivery.sink import Limits
 from logsidecar.records import Records, ndjson
-from logsidecar.settings import Settings, SettingsError, SinkSettings
+from logsidecar.settings import Settings, SettingsError, SinkSettings, values
 from logsidecar.units import KIB
 
 DEFAULT_TIMEOUT_S = 30.0
@@ -21,6 +21,12 @@ Encoder = Callable[[Sequence[Records]], bytes]
 def host_name(settings: Settings) -> str:
     """What tells this sidecar's logs from those of the others: the pod, if there is one."""
     return settings.labels.get("pod") or settings.labels.get("host") or os.uname().nodename
+
+
+def first_variable(*names: str) -> tuple[str, str]:
+    """The first of these that is set, and its value. If none is, the value is empty."""
+    found = ((name, values.clean(os.getenv(name, ""))) for name in names)
+    return next((each for each in found if each[1]), (names[-1], ""))
 
 
 def split_url(sink: SinkSettings, accepted: str) -> SplitResult:

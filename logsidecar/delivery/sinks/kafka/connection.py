@@ -16,14 +16,14 @@ from aiokafka.record import default_records
 from isal import isal_zlib
 
 from logsidecar.delivery.sink import Outage, TimedOut, TooLarge
+from logsidecar.delivery.sinks.common.bodies import GZIP_WBITS
 from logsidecar.delivery.sinks.common.credentials import Credentials
 from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S
-from logsidecar.settings import SettingsError, SinkSettings
+from logsidecar.settings import SinkSettings
 
 ACCEPTED_URL = "kafka://host[:port][,host[:port]...]/topic"
 _BROKER = re.compile(r"(?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::(\d{1,5}))?", re.ASCII)
 _CLOSE_TIMEOUT_S = 0.5
-_GZIP_WBITS = 31
 _UNLIMITED_BYTES = 2**31 - 1  # the sink closes its batches itself
 
 _complaints: ContextVar[list[str]] = ContextVar("complaints")
@@ -40,7 +40,7 @@ class _KeepLastComplaint(logging.Handler):
 
 def _gzip(payload: bytes) -> bytes:
     """Its own gzip is fixed at level 9, and would take most of the sink's time."""
-    return isal_zlib.compress(payload, 1, _GZIP_WBITS)
+    return isal_zlib.compress(payload, 1, GZIP_WBITS)
 
 
 _logger = logging.getLogger("aiokafka")
@@ -69,9 +69,7 @@ class Connection:
                 raise sink.invalid_url(ACCEPTED_URL)
         self._sink = sink
         self._credentials = Credentials(sink, url)
-        if sink.options.tls is False and self._credentials.has_tls_options:
-            accepted = "true, since other TLS options are set"
-            raise SettingsError(sink.describe_invalid("TLS", accepted))
+        self._uses_tls = self._credentials.uses_tls()
         self.timeout_s: float = sink.options.timeout or DEFAULT_TIMEOUT_S
         self._producer: AIOKafkaProducer | None = None
         self._made_with: list[Any] = []
@@ -119,7 +117,7 @@ class Connection:
                 bootstrap_servers=self._brokers.split(","),
                 client_id="logsidecar",
                 acks="all",
-                enable_idempotence=True,
+                enable_idempotence=self._sink.options.idempotence,
                 compression_type=None if self._sink.options.compress == "none" else "gzip",
                 max_batch_size=_UNLIMITED_BYTES,
                 request_timeout_ms=int(self.timeout_s * 1000),
@@ -136,8 +134,7 @@ class Connection:
     async def security(self) -> list[Any]:
         """The TLS context, SASL mechanism and login, as their files are now."""
         options, credentials = self._sink.options, self._credentials
-        uses_tls = options.tls or credentials.has_tls_options
-        context = await credentials.tls_context() if uses_tls else None
+        context = await credentials.tls_context() if self._uses_tls else None
         token, login = await credentials.token(), await credentials.login()
         mechanism = options.sasl or ("oauthbearer" if token else "plain" if login else "")
         if mechanism and not (token if mechanism == "oauthbearer" else login):

@@ -1,43 +1,45 @@
 """Grafana Loki, by its push API."""
 
+import asyncio
 import re
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import replace
-from itertools import chain
+from collections.abc import Iterable
+from typing import NamedTuple
 
 from logsidecar.delivery.sink import Batch, Outage, Receipt, Request
-from logsidecar.delivery.sinks.common.http import (
-    HttpSink,
-    Response,
-    ending_in,
-    http_url,
-    json_array,
-)
+from logsidecar.delivery.sinks.common.http import HttpSink, Response, ending_in, http_url
 from logsidecar.delivery.sinks.common.options import DEFAULT_SERVICE, REMOTE_LIMITS, host_name
-from logsidecar.delivery.sinks.loki.entries import Entries
-from logsidecar.delivery.sinks.loki.stamps import Carry, distinct_stamps, part_twins
-from logsidecar.records import Records, epoch_ns
+from logsidecar.delivery.sinks.common.stamps import Carry, Distinct, Window
+from logsidecar.delivery.sinks.loki.entries import Entries, by_hour
 from logsidecar.settings import Settings, SinkSettings
-from logsidecar.units import MIB
+from logsidecar.units import KIB, MIB
 
-_RESTAMP_AFTER_S = 6 * 86400  # Loki takes seven days
-_MAX_AHEAD_NS = 9 * 60 * 10**9  # Loki takes ten minutes
-_SAME_PRESENT_NS = 12 * 3600 * 10**9
-_MAX_CARRIED_STREAMS = 512
+# Loki takes seven days behind and ten minutes ahead.
+_WINDOW = Window(behind_s=6 * 86400, ahead_s=9 * 60, step_s=12 * 3600)
 _INGESTION_BLOCKED = 260
 # Under 400, Loki has stored all but the entries that it names like this.
 _ABOUT_ENTRIES = re.compile(
     rb"total ignored: (\d+)|(?:(\d+) errors like: )?"
-    rb"(?:Max entry size|entry for stream|stream '[^\n;]*?' has [^\n;]{0,9}structured metadata)"
+    rb"(?:[Mm]ax entry size|entry for stream|stream '[^\n;]*?' has [^\n;]{0,9}structured metadata)"
 )
 # These hold for every record, and pass when Loki's configuration or LABELS is mended.
 _ABOUT_CONFIGURATION = re.compile(rb"feature is disallowed|label name|label value|labels|blocked")
+# From 1.5 MB/s Loki shards a stream, and again answers for the last shard alone. So where it has
+# shown that it refuses some streams, pushes stay well below that rate for a while.
+_ABOUT_A_STREAM = re.compile(rb"(?i)per stream rate limit|active stream limit")
+_PACED_S, _PACED_BYTES_PER_S = 300, 600_000
+_RATE_FORGOTTEN_S = 5  # by Loki's moving average, which counts refused bytes too
+
+
+class _Push(NamedTuple):
+    body: bytes
+    size: int
+    parts: list[range]  # of the request
 
 
 class LokiSink(HttpSink):
-    # Loki counts metadata too, and refuses for ever a push above its burst of 6 MB.
-    limits = REMOTE_LIMITS._replace(request_bytes=2 * MIB, parallel_requests=4)
+    # Loki counts metadata too, and passes a push on by gRPC, which takes 4 MiB.
+    limits = _UNPACED = REMOTE_LIMITS._replace(request_bytes=2 * MIB, parallel_requests=4)
     _objection = b"stream"
 
     def __init__(self, sink: SinkSettings, settings: Settings) -> None:
@@ -48,63 +50,73 @@ class LokiSink(HttpSink):
         host = {} if "pod" in settings.labels else {"host": host_name(settings)}
         self._entries = Entries({"service_name": DEFAULT_SERVICE, **host, **settings.labels})
         after_s = sink.options.restamp_after
-        self._restamp_after_ns = int(1e9 * (_RESTAMP_AFTER_S if after_s is None else after_s))
-        self._carried: dict[str, Carry] = {}
+        self._window = _WINDOW if after_s is None else _WINDOW._replace(behind_s=after_s)
+        self._stamps = Distinct()
+        self._sends_metadata = "*" not in (sink.options.omit or ())
+        self._paced_until = self._next_push_at = 0.0
 
     async def position(self) -> dict[str, Carry]:
-        return dict(self._carried)
-
-    def _body(self, batch: Batch) -> Iterable[bytes]:
-        streams = chain.from_iterable(
-            self._entries.streams(records, list(batch.stamps[run.start : run.stop]))
-            for records, run in batch.runs()
-        )
-        return json_array(b'{"streams":', streams, b"}")
-
-    async def send(self, request: Request) -> Receipt:
-        answer = await self.post(request.body)
-        if refused := min(_refused_entries(answer), len(request.batch)):
-            return Receipt(unnamed_refusals=refused, unnamed_reason=self.describe(answer))
-        misconfigured = answer.status == 400 and _ABOUT_CONFIGURATION.search(answer.body)
-        if misconfigured or answer.status == _INGESTION_BLOCKED:
-            raise Outage(self.describe(answer))
-        self.raise_for_status(answer)
-        return Receipt()
+        return self._stamps.position()
 
     def prepare(self, batch: Batch) -> Batch:
-        carried = dict(batch.position or {})
-        # The same at each retry, until the batch itself grows too old for Loki.
-        waited_ns = max(time.time_ns() - batch.created_ns, 0)
-        now_ns = batch.created_ns + waited_ns - waited_ns % _SAME_PRESENT_NS
-        stamped = []
-        for run in filter(None, batch.records):
-            stream = run.common["stream"]
-            run, times_ns = self._within_accepted_times(run, now_ns)
-            stamps, carry = distinct_stamps(stream, times_ns, run.offsets, carried)
-            stamped.append((run, stamps))
-            for memory in (carried, self._carried):
-                memory.pop(stream, None)
-                if carry:
-                    memory[stream] = carry
-        while len(self._carried) > _MAX_CARRIED_STREAMS:
-            del self._carried[next(iter(self._carried))]
-        if len({run.common["stream"] for run, _ in stamped}) > 1:
-            part_twins([(stamps, run.messages) for run, stamps in stamped])
-        all_stamps = [stamp for _, stamps in stamped for stamp in stamps]
-        return replace(batch, records=[run for run, _ in stamped], stamps=all_stamps)
+        return self._stamps.spread(self._window.fit(batch))
 
-    def _within_accepted_times(self, run: Records, now_ns: int) -> tuple[Records, Sequence[int]]:
-        times_ns = list(epoch_ns(run))
-        oldest = now_ns - self._restamp_after_ns if self._restamp_after_ns else 0
-        newest = now_ns + _MAX_AHEAD_NS
-        if oldest <= min(times_ns) and max(times_ns) <= newest:
-            return run, times_ns
-        extras = dict(run.extras)
-        for index, time_ns in enumerate(times_ns):
-            if not oldest <= time_ns <= newest:
-                times_ns[index] = now_ns
-                extras[index] = {**extras.get(index, {}), "original_time": run.times[index]}
-        return replace(run, extras=extras), times_ns
+    def encode(self, batch: Batch) -> Request:
+        pushes = [
+            _Push(*self.pack(self._entries.push(hour, batch, parts)), parts)
+            for hour, parts in by_hour(batch).items()
+        ]
+        return Request(batch, pushes, sum(push.size for push in pushes))
+
+    async def send(self, request: Request) -> Receipt:
+        refused, reason = 0, ""
+        for push in request.body:
+            answer = await self._paced_post(push)
+            if count := min(_refused_entries(answer), sum(map(len, push.parts))):
+                refused, reason = refused + count, self.describe(answer)
+            else:
+                self._raise_unless_stored(answer)
+                request.stored += push.parts
+        if refused:
+            request.stored.clear()  # the receipt speaks for the whole request
+        return Receipt(unnamed_refusals=refused, unnamed_reason=reason)
+
+    async def check(self, *, strictly: bool = False) -> None:
+        await super().check(strictly=strictly)
+        if self._sends_metadata and not strictly:
+            answer = await self.post(self.pack(self._entries.probe(time.time_ns()))[0])
+            if not _refused_entries(answer):
+                self._raise_unless_stored(answer)
+
+    def _body(self, batch: Batch) -> Iterable[bytes]:
+        return [b'{"streams":[]}']
+
+    async def _paced_post(self, push: _Push) -> Response:
+        while (wait_s := self._next_push_at - time.monotonic()) > 0:
+            await asyncio.sleep(wait_s)
+        if (now := time.monotonic()) < self._paced_until:
+            self._next_push_at = now + push.size / _PACED_BYTES_PER_S
+        else:
+            self._limit_requests(self._UNPACED.request_bytes, self._UNPACED.parallel_requests)
+        answer = await self.post(push.body)
+        if answer.status == 429 and _ABOUT_A_STREAM.search(answer.body):
+            if now >= self._paced_until:
+                self._next_push_at = time.monotonic() + _RATE_FORGOTTEN_S
+            self._paced_until = time.monotonic() + _PACED_S
+            self._limit_requests(512 * KIB, 1)
+        return answer
+
+    def _limit_requests(self, size: int, at_once: int) -> None:
+        self.limits = self.limits._replace(request_bytes=size, parallel_requests=at_once)
+
+    def _raise_unless_stored(self, answer: Response) -> None:
+        reason = self.describe(answer)
+        if b"feature is disallowed" in answer.body:
+            reason = f"Loki takes no structured metadata, and OMIT=* sends none: {reason}"
+        misconfigured = answer.status == 400 and _ABOUT_CONFIGURATION.search(answer.body)
+        if misconfigured or answer.status == _INGESTION_BLOCKED:
+            raise Outage(reason)
+        self.raise_for_status(answer)
 
 
 def _refused_entries(answer: Response) -> int:

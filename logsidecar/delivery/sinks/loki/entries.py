@@ -2,12 +2,15 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from logsidecar.delivery.sink import Batch
+from logsidecar.delivery.sinks.common.bodies import json_array
 from logsidecar.records import Records, dumps
 
 _HOUR_NS = 3600 * 10**9
@@ -36,6 +39,17 @@ def label_name(name: str) -> str:
     return name if name[:1].isalpha() else f"key_{name}".rstrip("_")
 
 
+def by_hour(batch: Batch) -> dict[int, list[range]]:
+    """The indexes of the records that are stamped in each hour since the epoch."""
+    stamps = batch.stamps
+    if stamps and (hour := min(stamps) // _HOUR_NS) == max(stamps) // _HOUR_NS:
+        return {hour: [range(len(stamps))]}
+    hours, start = defaultdict(list), 0
+    for hour, alike in groupby(stamp // _HOUR_NS for stamp in stamps):
+        hours[hour].append(range(start, start := start + len(list(alike))))
+    return hours
+
+
 class Entries:
     """What is the same for the whole sidecar is a label. All else is structured metadata."""
 
@@ -49,30 +63,34 @@ class Entries:
                 self._labels[name] = value
                 self._labelled.add((key, value))
 
-    def streams(self, run: Records, stamps: list[int]) -> Iterator[bytes]:
-        """The items of a push's `streams`.
+    def push(self, hour: int, batch: Batch, parts: Sequence[range]) -> Iterator[bytes]:
+        """A body with one item, as Loki answers only for the last item of a push.
 
         Loki refuses what is an hour behind the newest entry with the same labels. With the hour
         as a label, nothing ever is, in whatever order files are sent.
         """
+        return self._item(hour, (self._values(*each) for each in batch.stamped_runs(parts)))
+
+    def probe(self, now_ns: int) -> Iterator[bytes]:
+        """An entry that passes every test but Loki's last two, on the amount of metadata."""
+        metadata = {f"check_{number}": "x" * 250 for number in range(300)}
+        return self._item(now_ns // _HOUR_NS, [dumps((str(now_ns), "logsidecar check", metadata))])
+
+    def _item(self, hour: int, values: Iterable[bytes]) -> Iterator[bytes]:
+        name = datetime.fromtimestamp(hour * 3600, UTC).strftime("%Y-%m-%dT%H")
+        before = b'{"streams":[{"stream":%b,"values":' % dumps(self._labels | {"hour": name})
+        return json_array(before, values, b"}]}")
+
+    def _values(self, run: Records, stamps: Sequence[int]) -> bytes:
         entries = self._entries(run, stamps)
-        by_hour: dict[int, list[_Entry]] = defaultdict(list)
         if max(map(len, map(itemgetter(1), entries))) > _MAX_LINE_BYTES // 4:
             entries = [part for entry in entries for part in _within_line_limit(entry)]
-            stamps = [int(entry[0]) for entry in entries]
-        if (hour := min(stamps) // _HOUR_NS) == max(stamps) // _HOUR_NS:
-            by_hour[hour] = entries
-        else:
-            for stamp, entry in zip(stamps, entries, strict=True):
-                by_hour[stamp // _HOUR_NS].append(entry)
-        for hour, values in by_hour.items():
-            name = datetime.fromtimestamp(hour * 3600, UTC).strftime("%Y-%m-%dT%H")
-            yield dumps({"stream": self._labels | {"hour": name}, "values": values})
+        return dumps([entry[:2] for entry in entries] if "*" in run.omitted else entries)[1:-1]
 
-    def _entries(self, run: Records, stamps: list[int]) -> list[_Entry]:
+    def _entries(self, run: Records, stamps: Sequence[int]) -> list[_Entry]:
         common: dict[str, str] = {}
         for key, value in run.common.items():
-            if (key, value) not in self._labelled:
+            if (key, value) not in self._labelled and run.sends(key):
                 common[self._free_name(key, common)] = _text(value)
         shared, lines = [common] * len(run), list(run.messages)
         for indexes, columns in _extra_columns(run):
@@ -85,6 +103,8 @@ class Entries:
             {**pairs, "offset": offset, "level": level} if level else {**pairs, "offset": offset}
             for pairs, offset, level in zip(shared, map(str, run.offsets), run.levels, strict=True)
         ]
+        for pairs in () if run.sends("offset") else metadata:
+            del pairs["offset"]
         return list(zip(map(str, stamps), lines, metadata, strict=True))
 
     def _metadata(

@@ -2,9 +2,12 @@
 
 import asyncio
 import contextlib
+import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Iterator, Sequence
+from functools import partial
 
+from obstore.exceptions import AlreadyExistsError, PermissionDeniedError
 from obstore.store import ObjectStore
 
 from logsidecar.boms import utf16_encoding
@@ -39,6 +42,11 @@ class ObjectSink(Sink):
         self._compression = settings.compression
         self._redactor = redactor(sink)
         self._about = {"labels": settings.labels, "redacted": self._redactor is not None}
+        self._started_ns = time.time_ns()
+        self._batch_ns = 0  # of the batch in flight
+        self._tried: set[str] = set()  # of its keys
+        self._stored: set[str] = set()
+        self._may_replace = True
 
     async def open(self) -> None:
         try:
@@ -59,9 +67,14 @@ class ObjectSink(Sink):
             # On the thread, as REDACT_PATTERN may take long.
             while made := await self._thread.run(next, request.body, None):
                 key, content = made
-                # One request is atomic, and a killed multipart upload leaves parts that are billed.
-                await store.put_async(key, content, use_multipart=False)
+                if key not in self._stored:
+                    is_repeat = key in self._tried or self._batch_ns < self._started_ns
+                    self._tried.add(key)
+                    await self._put(store, key, content, is_repeat=is_repeat)
+                    self._stored.add(key)
 
+        if request.batch.created_ns != self._batch_ns:
+            self._batch_ns, self._tried, self._stored = request.batch.created_ns, set(), set()
         async with self._opened() as store:
             uploads = [asyncio.create_task(upload(store)) for _ in range(_PARALLEL_UPLOADS)]
             try:
@@ -76,9 +89,29 @@ class ObjectSink(Sink):
         """Writes, since that is the one permission that the sink needs."""
         key = f"{self._pod}/check"
         async with self._opened() as store:
-            await store.put_async(key, b"", use_multipart=False)
+            await self._put(store, key, b"", is_repeat=True)
             with contextlib.suppress(*STORE_ERRORS):
                 await store.delete_async(key)
+
+    async def _put(self, store: ObjectStore, key: str, content: bytes, *, is_repeat: bool) -> None:
+        """A bucket may let objects be made, but never replaced."""
+        # One request is atomic, and a killed multipart upload leaves parts that are billed.
+        put = partial(store.put_async, file=content, use_multipart=False)
+        with contextlib.suppress(PermissionDeniedError, AlreadyExistsError):
+            if self._may_replace:
+                await put(key)
+                return
+        try:
+            await put(key, mode="create")
+            self._may_replace = False
+            return
+        except AlreadyExistsError:
+            if is_repeat:
+                return
+        except PermissionDeniedError:
+            self._may_replace = True
+        # What is there may be a shorter range, from before the state was lost.
+        await put(bucket.another_key(key), mode="create")
 
     @contextlib.asynccontextmanager
     async def _opened(self) -> AsyncIterator[ObjectStore]:

@@ -1,40 +1,32 @@
 """OpenSearch and Elasticsearch, by `_bulk`. A record is created under its id, so only once."""
 
-import io
+import logging
 import re
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import Any
+import time
+from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import unquote
 
-import orjson
-
-from logsidecar.delivery.sink import Batch, Outage, Receipt, Request, TooLarge
+from logsidecar.delivery.sink import Batch, Outage, Receipt, Request, Throttled, TooLarge
 from logsidecar.delivery.sinks.common.http import MAX_ANSWER_BYTES, HttpSink, http_url
-from logsidecar.records import Records, dumps, ndjson, record_ids
-from logsidecar.settings import Settings, SinkSettings
+from logsidecar.delivery.sinks.common.options import REMOTE_LIMITS, chosen_format, host_name
+from logsidecar.delivery.sinks.opensearch import documents
+from logsidecar.delivery.sinks.opensearch.verdicts import VERDICTS_ONLY, Failure, failures_in
+from logsidecar.names import readable_name
+from logsidecar.records import dumps
+from logsidecar.settings import Settings, SettingsError, SinkSettings
+from logsidecar.units import MIB
+
+logger = logging.getLogger(__name__)
 
 _INDEX = re.compile(r'<[^<>]+>|[^A-Z\\/*?"<>|\s,#:_+-][^A-Z\\/*?"<>|\s,#:]*')
-_VERDICTS_ONLY = "filter_path=errors,items.*.status,items.*.error.type,items.*.error.reason"
-_ALREADY_THERE = 409
-# Any other error, such as a closed index, is no fault of the record's.
-_ABOUT_THE_DOCUMENT = re.compile(
-    r"(mapper_parsing|document_parsing|strict_dynamic_mapping|mapper)_exception"
-    r"|illegal_argument_exception: .*(mapp|field)"
-)
-# Left to guess, an index takes `message` for a date if its first value looks like one.
-_NEW_INDEX = {
-    "mappings": {
-        "date_detection": False,
-        "dynamic_templates": [
-            {f"logsidecar_{name}": {"match": name, "mapping": {"type": "date"}}}
-            for name in ("@timestamp", "time")
-        ],
-    }
-}
+# Under a backlog, a look for the index before each request would halve the rate.
+_BACKLOG_RECORDS, _LOOK_EVERY_S = 1000, 1
+# No index and no pipeline takes a key twice, so this goes as far as a record and is never stored.
+_PROBE = b'{"create":{}}\n{"message":"logsidecar check","message":""}\n'
 
 
 class OpenSearchSink(HttpSink):
+    limits = REMOTE_LIMITS._replace(request_bytes=10 * MIB)  # of Amazon's small instances
     _objection = b"_exception"
 
     def __init__(self, sink: SinkSettings, settings: Settings) -> None:
@@ -44,84 +36,116 @@ class OpenSearchSink(HttpSink):
         path = url.path.rstrip("/").removesuffix("/_bulk")
         if not _INDEX.fullmatch(unquote(path.rpartition("/")[2])):
             raise sink.invalid_url(accepted)
-        query = "&".join(filter(None, (url.query, _VERDICTS_ONLY)))
+        query = "&".join(filter(None, (url.query, VERDICTS_ONLY)))
         bulk_url = url._replace(path=f"{path}/_bulk", query=query)
         super().__init__(sink, bulk_url, "application/x-ndjson")
+        self._sink = sink
         self._index_url = url._replace(path=path, query="")
-        self._index_prepared = False
+        self._next_look_at = 0.0
+        self._may_look = self._with_ids = True
+        self._has_warned = False
+        self._layout = documents.Layout()
+        if chosen_format(sink, "json", "ecs") == "ecs":
+            self._layout = documents.Ecs(readable_name(str(settings.dir)), host_name(settings))
+        if sink.options.sigv4:
+            self._sign_for_aws(url.hostname or "")
+
+    def _sign_for_aws(self, host: str) -> None:
+        from logsidecar.delivery.sinks.common import aws
+
+        sink, options = self._sink, self._sink.options
+        if options.token or options.token_file or options.username or "@" in sink.url:
+            raise SettingsError(sink.describe_invalid("SIGV4", "false, with a token or a user"))
+        service = options.aws_service or ("aoss" if ".aoss." in host else "es")
+        self._sign = aws.Signer(sink, service, aws.region_of(sink, host), self.scrub)
 
     def _body(self, batch: Batch) -> Iterable[bytes]:
-        return map(_documents, filter(None, batch.records)) if batch.records else [b"\n"]
+        runs = filter(None, batch.records)
+        bodies = (documents.bulk(run, self._layout.of(run), self._with_ids) for run in runs)
+        return bodies if batch.records else [b"\n"]
 
     async def send(self, request: Request) -> Receipt:
         batch = request.batch
-        if not self._index_prepared:
+        if len(batch) < _BACKLOG_RECORDS or time.monotonic() > self._next_look_at:
             await self._prepare_index()
-        if not (indexes := list(await self._bulk(request.body, len(batch)))):
-            return Receipt()
-        bare = (_bare_document(batch.slice(index, index + 1).records[0]) for index in indexes)
-        refused = await self._bulk(self.pack(bare)[0], len(indexes))
-        return Receipt({indexes[position]: reason for position, reason in refused.items()})
+        failed = await self._bulk(request.body, range(len(batch)))
+        if self._with_ids and any(each.is_about_the_id for each in failed.values()):
+            logger.info(
+                "sink %s takes no ids, so what is sent again is stored again", self._sink.name
+            )
+            self._with_ids = False
+            failed = await self._bulk(self.encode(batch).body, range(len(batch)))
+        if failed:
+            _note_stored(request, range(len(batch)), failed)
+            failed = await self._send_bare(request, failed)
+        self._raise_for_outage(failed)
+        request.stored.clear()  # the receipt speaks for the whole request
+        return Receipt({index: self.scrub(each.reason) for index, each in failed.items()})
+
+    async def check(self, *, strictly: bool = False) -> None:
+        await super().check(strictly=strictly)
+        if not strictly:
+            await self._prepare_index()
+            self._raise_for_outage(await self._bulk(self.pack([_PROBE])[0], [0]))
+
+    async def _send_bare(self, request: Request, failed: dict[int, Failure]) -> dict[int, Failure]:
+        """Sends again what did not fit the mapping. Returns all that is still not stored."""
+        if not (indexes := [at for at, each in failed.items() if each.is_about_the_mapping]):
+            return failed
+        runs = request.batch.stamped_runs([range(index, index + 1) for index in indexes])
+        bodies = (documents.bulk(run, self._layout.bare(run), self._with_ids) for run, _ in runs)
+        again = await self._bulk(self.pack(bodies)[0], indexes)
+        _note_stored(request, indexes, again)
+        if stored := [index for index in indexes if index not in again]:
+            self._warn_of_bare(failed[stored[0]].reason)
+        return {at: each for at, each in failed.items() if not each.is_about_the_mapping} | again
+
+    def _warn_of_bare(self, reason: str) -> None:
+        if not self._has_warned:
+            self._has_warned = True
+            what = (
+                "records that do not fit the index are stored with all their fields in one string"
+            )
+            fix = f"; for an index with ECS mappings, set {self._sink.variable('FORMAT')}=ecs"
+            fix = "" if self._sink.options.format == "ecs" else fix
+            logger.warning("sink %s: %s (%s)%s", self._sink.name, what, self.scrub(reason), fix)
+
+    def _raise_for_outage(self, failed: Mapping[int, Failure]) -> None:
+        for each in failed.values():
+            if each.is_about_the_cluster:
+                kind = Throttled if each.status == 429 else Outage
+                raise kind(f"status {each.status} for a record: {self.scrub(each.reason)}")
 
     async def _prepare_index(self) -> None:
-        """It is fine to fail: a data stream, or a user who may only write, needs no index made."""
-        answer = await self.request("HEAD", self._index_url, None, {})
-        if answer.status == 404:
-            body, as_json = io.BytesIO(dumps(_NEW_INDEX)), {"Content-Type": "application/json"}
-            answer = await self.request("PUT", self._index_url, body, as_json)
-        self._index_prepared = answer.status not in (401, 429, 502, 503, 504)
+        """One that is deleted, or named by the date, would otherwise be made by guesswork.
 
-    async def _bulk(self, documents: bytes, count: int) -> dict[int, str]:
-        """Returns why, by position, for the documents that do not fit the mapping."""
-        answer = await self.post(documents)
+        It is fine to fail: a data stream, or a user who may only write, needs no index made.
+        """
+        if not self._may_look:
+            return
+        answer = await self.request("HEAD", self._index_url, b"", {})
+        if answer.status == 404:
+            body, as_json = dumps(documents.NEW_INDEX), {"Content-Type": "application/json"}
+            answer = await self.request("PUT", self._index_url, body, as_json)
+        # A user without the right would otherwise fill the audit log.
+        self._may_look = answer.status != 403
+        self._next_look_at = time.monotonic() + _LOOK_EVERY_S
+
+    async def _bulk(self, body: bytes, indexes: Sequence[int]) -> dict[int, Failure]:
+        """Given each document's index in the request. Returns those that were not stored."""
+        answer = await self.post(body)
         if answer.status in (400, 422):  # the request is always well formed, whatever it holds
             raise Outage(self.describe(answer))
+        if answer.status in (401, 403):
+            self._may_look = True  # with the right credentials, it may
         self.raise_for_status(answer)
-        if re.match(rb'\{\s*(?:"took":\s*\d+,\s*)?"errors":\s*false', answer.body):
-            return {}
-        if len(answer.body) >= MAX_ANSWER_BYTES:
-            raise TooLarge("the answer is too long to read")
         try:
-            failed = _failed_items(orjson.loads(answer.body), count)
+            return failures_in(answer.body, indexes)
         except (ValueError, LookupError, TypeError, AttributeError):
+            if len(answer.body) >= MAX_ANSWER_BYTES:
+                raise TooLarge("the answer is too long to read") from None
             raise Outage(f"not an answer to _bulk: {self.describe(answer)}") from None
-        for status, reason in failed.values():
-            if status != 400 or not _ABOUT_THE_DOCUMENT.match(reason):
-                raise Outage(f"status {status} for a record: {self.scrub(reason)}")
-        return {position: self.scrub(reason) for position, (_, reason) in failed.items()}
 
 
-def _failed_items(answer: dict[str, Any], count: int) -> dict[int, tuple[int, str]]:
-    if answer["errors"] is False:
-        return {}
-    failed = {}
-    for position, item in zip(range(count), answer["items"], strict=True):
-        (outcome,) = item.values()
-        if outcome["status"] >= 300 and outcome["status"] != _ALREADY_THERE:
-            error = outcome.get("error", {})
-            reason = f"{error.get('type')}: {error.get('reason')}"
-            failed[position] = outcome["status"], reason
-    return failed
-
-
-def _documents(run: Records) -> bytes:
-    """`fields` goes as one string, so that no key or type of the user's reaches the mapping."""
-    extras = {
-        index: extra | {"fields": dumps(extra["fields"]).decode()} if "fields" in extra else extra
-        for index, extra in run.extras.items()
-    }
-    # Without each line's opening brace, so that a key can go before the others.
-    rests = ndjson([replace(run, extras=extras)])[1:-1].split(b"\n{")
-    heads = [
-        f'{{"create":{{"_id":"{record_id}"}}}}\n{{"@timestamp":"{time}",'.encode()
-        for record_id, time in zip(record_ids(run), run.times, strict=True)
-    ]
-    return b"\n".join(map(bytes.__add__, heads, rests)) + b"\n"
-
-
-def _bare_document(record: Records) -> bytes:
-    """For an index that maps one of the record's names otherwise, as ECS does `host`."""
-    (row,) = record.rows()
-    document = {"@timestamp": row["time"], "message": row.pop("message")}
-    action = {"create": {"_id": record_ids(record)[0]}}
-    return b"%b\n%b\n" % (dumps(action), dumps(document | {"logsidecar": dumps(row).decode()}))
+def _note_stored(request: Request, sent: Sequence[int], failed: Mapping[int, Failure]) -> None:
+    request.stored += (range(index, index + 1) for index in sent if index not in failed)

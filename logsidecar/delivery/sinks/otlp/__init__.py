@@ -8,12 +8,19 @@ from typing import Any
 from urllib.parse import SplitResult, unquote
 
 from logsidecar.delivery.sink import Batch, Receipt, Request
-from logsidecar.delivery.sinks.common.http import HttpSink, ending_in, http_url
-from logsidecar.delivery.sinks.common.options import DEFAULT_SERVICE, chosen_format
+from logsidecar.delivery.sinks.common.http import HttpSink, ending_in, endpoint_url, http_url
+from logsidecar.delivery.sinks.common.options import (
+    DEFAULT_SERVICE,
+    REMOTE_LIMITS,
+    chosen_format,
+    first_variable,
+)
+from logsidecar.delivery.sinks.common.stamps import Carry, Distinct, with_own_times
 from logsidecar.delivery.sinks.otlp.model import Encoding
 from logsidecar.names import readable_name
-from logsidecar.settings import Settings, SettingsError, SinkSettings, mask_url, values
+from logsidecar.settings import Settings, SettingsError, SinkSettings, values
 from logsidecar.settings.sink_options import SINK_OPTIONS, parse_headers
+from logsidecar.units import MIB
 
 _PATH = "/v1/logs"
 _DEFAULT_ENDPOINT = "http://localhost:4318"
@@ -28,16 +35,26 @@ _RESOURCE_NAMES = {
 
 
 class OtlpSink(HttpSink):
+    # Receivers add to a request and pass it on by gRPC, which takes 4 MiB.
+    limits = REMOTE_LIMITS._replace(request_bytes=2 * MIB)
+
     def __init__(self, sink: SinkSettings, settings: Settings) -> None:
         url, sink = _endpoint(sink), _with_standard_options(sink)
         chosen = chosen_format(sink, "protobuf", "json")  # only the first needs the extra
         kind: type[Encoding] = pkgutil.resolve_name(f"{__name__}.{chosen}:{chosen.title()}")
         root = readable_name(str(settings.dir))
         self._encoding = kind(_resource(settings), settings.labels, root)
+        self._stamps = Distinct()  # the records may end in Loki
         super().__init__(sink, url, kind.content_type)
 
+    async def position(self) -> dict[str, Carry]:
+        return self._stamps.position()
+
+    def prepare(self, batch: Batch) -> Batch:
+        return self._stamps.spread(with_own_times(batch))
+
     def _body(self, batch: Batch) -> Iterable[bytes]:
-        return self._encoding.request(batch.records, batch.created_ns)
+        return self._encoding.request(batch)
 
     async def send(self, request: Request) -> Receipt:
         answer = await self.post(request.body)
@@ -78,10 +95,7 @@ _STANDARD_VARIABLES: dict[str, tuple[str, Callable[[str], Any]]] = {
 
 def _standard(name: str) -> tuple[str, str]:
     """The variable that is in force, and its value."""
-    for variable in (f"OTEL_EXPORTER_OTLP_LOGS_{name}", f"OTEL_EXPORTER_OTLP_{name}"):
-        if text := values.clean(os.getenv(variable, "")):
-            break
-    return variable, text
+    return first_variable(f"OTEL_EXPORTER_OTLP_LOGS_{name}", f"OTEL_EXPORTER_OTLP_{name}")
 
 
 def _with_standard_options(sink: SinkSettings) -> SinkSettings:
@@ -101,13 +115,14 @@ def _with_standard_options(sink: SinkSettings) -> SinkSettings:
 
 def _endpoint(sink: SinkSettings) -> SplitResult:
     if sink.url != "otlp":
+        if sink.options.endpoint:
+            raise sink.invalid_url(f"just otlp, since {sink.variable('ENDPOINT')} is set")
         accepted = "otlp+http(s)://host[:port][/path], or otlp for OTEL_EXPORTER_OTLP_ENDPOINT"
         return ending_in(http_url(sink, accepted), _PATH)
+    if sink.options.endpoint:
+        return endpoint_url(sink, sink.variable("ENDPOINT"), sink.options.endpoint)
     variable, text = _standard("ENDPOINT")
-    try:
-        url = http_url(replace(sink, url=text or _DEFAULT_ENDPOINT), "")
-    except SettingsError:
-        raise SettingsError(f"{variable} is {mask_url(text)!r}; expected http(s)://host") from None
+    url = endpoint_url(sink, variable, text or _DEFAULT_ENDPOINT)
     return url if "_LOGS_" in variable else ending_in(url, _PATH)
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from logsidecar.delivery.sinks.common.http import json_array
+from logsidecar.delivery.sink import Batch
+from logsidecar.delivery.sinks.common.bodies import json_array
 from logsidecar.delivery.sinks.otlp import model
 from logsidecar.records import Records, dumps
 
@@ -11,16 +12,19 @@ from logsidecar.records import Records, dumps
 class Json(model.Encoding):
     content_type = "application/json"
 
-    def request(self, runs: Sequence[Records], observed_ns: int) -> Iterator[bytes]:
+    def request(self, batch: Batch) -> Iterator[bytes]:
         resource = {"attributes": _json_pairs(self._resource)}
         before = b'{"resourceLogs":[{"resource":%b,"scopeLogs":[{"scope":%b,"logRecords":'
-        records = (dumps(list(self._records(run, observed_ns)))[1:-1] for run in runs if run)
+        runs = (self._records(*each, batch.created_ns) for each in batch.stamped_runs())
+        records = (dumps(list(run))[1:-1] for run in runs)
         return json_array(before % (dumps(resource), dumps(model.SCOPE)), records, b"}]}]}")
 
-    def _records(self, run: Records, observed_ns: int) -> Iterator[dict[str, Any]]:
+    def _records(
+        self, run: Records, stamps: Sequence[int], observed_ns: int
+    ) -> Iterator[dict[str, Any]]:
         common = self._common_attributes(run)
-        shared = _json_pairs(common)
-        for time_ns, message, offset, uid, level, extra in model.rows(run):
+        shared, own_count = _json_pairs(common), model.own_count(run)
+        for time_ns, message, offset, uid, level, extra in model.rows(run, stamps):
             times = {"timeUnixNano": str(time_ns), "observedTimeUnixNano": str(observed_ns)}
             record: dict[str, Any] = {**times, "body": {"stringValue": message}}
             attributes = shared
@@ -30,11 +34,11 @@ class Json(model.Encoding):
                 attributes = _json_pairs(common | model.own_attributes(common, extra))
                 if any(ids := model.trace_and_span(extra)):
                     record["traceId"], record["spanId"] = ids
-            record["attributes"] = [
+            own = [
                 {"key": "offset", "value": {"intValue": str(offset)}},
                 {"key": "log.record.uid", "value": {"stringValue": uid}},
-                *attributes,
             ]
+            record["attributes"] = own[:own_count] + attributes
             yield record
 
 

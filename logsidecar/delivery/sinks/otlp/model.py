@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 import orjson
 
 from logsidecar import __version__
-from logsidecar.records import Records, epoch_ns, record_ids
+from logsidecar.delivery.sink import Batch
+from logsidecar.records import Records, record_ids
 
 SEVERITIES = {"debug": 5, "info": 9, "warning": 13, "error": 17, "fatal": 21}
 _CONVENTIONAL_NAMES = {
@@ -38,7 +39,7 @@ class Encoding(ABC):
     _root: str
 
     @abstractmethod
-    def request(self, runs: Sequence[Records], observed_ns: int) -> Iterable[bytes]: ...
+    def request(self, batch: Batch) -> Iterable[bytes]: ...
 
     def rejected(self, answer: bytes) -> tuple[int, str]:
         """How many records a successful answer turns down, and why."""
@@ -51,7 +52,9 @@ class Encoding(ABC):
     def _common_attributes(self, run: Records) -> Attributes:
         file = run.common["file"]
         known = {"log.file.name": file.rpartition("/")[2], "log.file.path": f"{self._root}/{file}"}
-        known |= {k: v for k, v in run.common.items() if k != "file" and self._labels.get(k) != v}
+        known = known if run.sends("file") else {}
+        common = run.sent_common
+        known |= {k: v for k, v in common.items() if k != "file" and self._labels.get(k) != v}
         return {_free_name(key, ()): value for key, value in known.items()}
 
 
@@ -72,9 +75,16 @@ def trace_and_span(extra: Mapping[str, Any]) -> tuple[str, str]:
     return _id(values, _TRACE_KEYS, 32), _id(values, _SPAN_KEYS, 16)
 
 
-def rows(run: Records) -> Iterator[tuple[int, str, int, str, str | None, Attributes | None]]:
+def own_count(run: Records) -> int:
+    """How many of the offset and the id are sent. The id holds the stream and the offset."""
+    return 0 if not run.sends("offset") else 2 if run.sends("stream") else 1
+
+
+def rows(
+    run: Records, stamps: Sequence[int]
+) -> Iterator[tuple[int, str, int, str, str | None, Attributes | None]]:
     """Time, message, offset, id, level and extras. OTLP reads a time of 0 as unknown."""
-    times_ns = [each if 0 <= each <= _MAX_TIME_NS else 0 for each in epoch_ns(run)]
+    times_ns = [each if 0 <= each <= _MAX_TIME_NS else 0 for each in stamps]
     extras = map(run.extras.get, range(len(run)))
     ids = record_ids(run)
     return zip(times_ns, run.messages, run.offsets, ids, run.levels, extras, strict=True)

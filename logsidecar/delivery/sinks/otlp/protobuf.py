@@ -7,6 +7,7 @@ from google.protobuf.message import DecodeError
 from opentelemetry.proto.collector.logs.v1 import logs_service_pb2 as service
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord, SeverityNumber
 
+from logsidecar.delivery.sink import Batch
 from logsidecar.delivery.sinks.otlp import model
 from logsidecar.records import Records, dumps
 
@@ -14,13 +15,14 @@ from logsidecar.records import Records, dumps
 class Protobuf(model.Encoding):
     content_type = "application/x-protobuf"
 
-    def request(self, runs: Sequence[Records], observed_ns: int) -> Iterator[bytes]:
+    def request(self, batch: Batch) -> Iterator[bytes]:
         """Encoded requests, one after another, are one request."""
-        for run in filter(None, runs):
+        for run, stamps in batch.stamped_runs():
             request = service.ExportLogsServiceRequest()
             resource_logs = request.resource_logs.add()
             _add_attributes(resource_logs.resource, dict(self._resource))
-            self._add_records(resource_logs.scope_logs.add(scope=model.SCOPE), run, observed_ns)
+            scope_logs = resource_logs.scope_logs.add(scope=model.SCOPE)
+            self._add_records(scope_logs, run, stamps, batch.created_ns)
             yield request.SerializeToString()
 
     def rejected(self, answer: bytes) -> tuple[int, str]:
@@ -30,10 +32,13 @@ class Protobuf(model.Encoding):
             return super().rejected(answer)  # some receivers answer in JSON, whatever was sent
         return partial.rejected_log_records, partial.error_message
 
-    def _add_records(self, scope_logs: Any, run: Records, observed_ns: int) -> None:
+    def _add_records(
+        self, scope_logs: Any, run: Records, stamps: Sequence[int], observed_ns: int
+    ) -> None:
         common, add = self._common_attributes(run), scope_logs.log_records.add
         templates = {level: _template(common, level, observed_ns) for level in set(run.levels)}
-        for time_ns, message, offset, uid, level, extra in model.rows(run):
+        own_count = model.own_count(run)
+        for time_ns, message, offset, uid, level, extra in model.rows(run, stamps):
             record, template, own = add(), templates[level], {}
             if extra:
                 own = model.own_attributes(common, extra)
@@ -43,6 +48,8 @@ class Protobuf(model.Encoding):
             record.time_unix_nano, record.body.string_value = time_ns, message
             attributes = record.attributes
             attributes[0].value.int_value, attributes[1].value.string_value = offset, uid
+            if own_count < 2:
+                del attributes[own_count:2]
             if extra:
                 _add_attributes(record, own)
                 record.trace_id, record.span_id = map(bytes.fromhex, model.trace_and_span(extra))

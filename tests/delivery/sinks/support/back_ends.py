@@ -6,7 +6,8 @@ import random
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from tests.delivery.sinks.support import kafka_cluster, servers
+from tests.delivery.sinks.support import aws, fluent, kafka_cluster, servers, vendors
+from tests.delivery.sinks.support.loki import loki as loki_server
 from tests.delivery.sinks.support.relay import Relay
 from tests.support.receiver import Receiver
 from tests.support.sidecar import read_ndjson
@@ -61,13 +62,23 @@ def http(stack, directory):
 
 
 def loki(stack, directory):
-    url, entries = stack.enter_context(servers.loki(directory))
-    relay = _relay(stack, url)
+    server = stack.enter_context(loki_server(directory))
+    relay = _relay(stack, server.url)
 
     def read():
-        return [(entry.metadata["file"], entry.line) for entry in entries()]
+        return [(entry.metadata["file"], entry.line) for entry in server.entries()]
 
     return BackEnd({"sink": f"loki+{relay.url}"}, read, relay, drops_repeats=True)
+
+
+def otlp_into_loki(stack, directory):
+    server = stack.enter_context(loki_server(directory))
+    relay = _relay(stack, server.url)
+
+    def read():
+        return [(entry.metadata["log_file_name"], entry.line) for entry in server.entries()]
+
+    return BackEnd({"sink": f"otlp+{relay.url}/otlp"}, read, relay, drops_repeats=True)
 
 
 def otlp(stack, directory, encoding="protobuf"):
@@ -97,6 +108,49 @@ def opensearch(stack, directory):
     relay = _relay(stack, index.server)
     settings = {"sink": f"opensearch+{relay.url}/{index.name}"}
     return BackEnd(settings, lambda: _pairs(index.documents()), relay, drops_repeats=True)
+
+
+def splunk(stack, directory, acks=False):
+    if fluent.FLUENT_BIT and not acks:
+        options = {"splunk_token": vendors.TOKEN}
+        address, events = stack.enter_context(fluent.fluent_bit(directory, "splunk", options))
+        url = f"http://{address}"
+    else:
+        receiver = stack.enter_context(Receiver(double := vendors.SplunkDouble(acks)))
+        url, events = receiver.url, double.events.copy
+    relay = _relay(stack, url)
+    settings = {"sink": f"splunk+{relay.url}", "sink__token": vendors.TOKEN}
+    return BackEnd(settings, lambda: _pairs(each["event"] for each in events()), relay)
+
+
+def splunk_with_acks(stack, directory):
+    return splunk(stack, directory, acks=True)
+
+
+def datadog(stack, directory):
+    receiver = stack.enter_context(Receiver(double := vendors.DatadogDouble()))
+    relay = _relay(stack, receiver.url)
+    settings = {"sink": f"datadog+{relay.url}", "sink__token": vendors.TOKEN}
+    return BackEnd(settings, lambda: _pairs(double.entries.copy()), relay)
+
+
+def cloudwatch(stack, directory):
+    group = aws.LogGroup()
+    relay = _relay(stack, stack.enter_context(Receiver(group)).url)
+    options = {"sink__endpoint": relay.url, "sink__region": aws.REGION}
+
+    def read():
+        events = sorted(group.events(), key=lambda each: (each["timestamp"], int(each["eventId"])))
+        return _pairs(json.loads(each["message"]) for each in events)
+
+    return BackEnd({"sink": f"cloudwatch://{group.name}", **options}, read, relay)
+
+
+def forward(stack, directory):
+    address, rows = stack.enter_context(fluent.forward_server(directory, key="test-key"))
+    relay = _relay(stack, f"forward://{address}")
+    settings = {"sink": f"forward://127.0.0.1:{relay.port}", "sink__shared_key": "test-key"}
+    return BackEnd(settings, lambda: _pairs(rows()), relay)
 
 
 def kafka(stack, directory):
@@ -147,6 +201,25 @@ def choosy_opensearch(stack, directory):
     return replace(back_end, refused_line="no number", refusal="mapper_parsing_exception")
 
 
+def choosy_pipeline(stack, directory):
+    index = servers.Index()
+    convert = {"convert": {"field": "message", "type": "long", "target_field": "number"}}
+    index.call("PUT", f"/_ingest/pipeline/{index.name}", {"processors": [convert]})
+    settings = {"sink": f"opensearch+{index.server}/{index.name}?pipeline={index.name}"}
+    back_end = BackEnd(settings, lambda: _pairs(index.documents()))
+    return replace(back_end, refused_line="no number", refusal="unable to convert")
+
+
+def choosy_splunk(stack, directory):
+    """Splunk keeps the events before a bad one, which are then sent again."""
+    receiver = stack.enter_context(Receiver(double := vendors.SplunkDouble()))
+    settings = {"sink": f"splunk+{receiver.url}", "sink__token": vendors.TOKEN}
+    back_end = BackEnd(
+        settings, lambda: [*dict.fromkeys(_pairs(e["event"] for e in double.events))]
+    )
+    return replace(back_end, refused_line="poison", refusal="Invalid data format")
+
+
 def choosy_kafka(stack, directory):
     cluster = stack.enter_context(contextlib.closing(kafka_cluster.Cluster()))
     gate = kafka_cluster.Gate(cluster, max_request_bytes=10_000)
@@ -157,6 +230,10 @@ def choosy_kafka(stack, directory):
     return replace(back_end, refused_line=large, refusal="MESSAGE_SIZE_TOO_LARGE")
 
 
-CHOOSY = (http, choosy_loki, choosy_otlp, choosy_opensearch, choosy_kafka)
-REMOTE = (http, loki, otlp, otlp_json, opensearch, kafka, s3, azure)
+CHOOSY = (http, choosy_loki, choosy_otlp, choosy_opensearch, choosy_pipeline)
+CHOOSY += (choosy_splunk, choosy_kafka)
+# These take records, and the others the files' bytes.
+OF_RECORDS = (http, loki, otlp, otlp_json, otlp_into_loki, opensearch, kafka)
+OF_RECORDS += (splunk, splunk_with_acks, datadog, cloudwatch, forward)
+REMOTE = (*OF_RECORDS, s3, azure)
 EVERY = (stdout, file, *REMOTE)

@@ -56,7 +56,7 @@ class Driver:
 
     def request(self, *runs):
         """One request, as it is. Raises whatever the sink does."""
-        return self.run(self.sink.send(self.sink.encode(self.batch(*runs))))
+        return self.run(self.sink.send(self.sink.encode(self.sink.prepare(self.batch(*runs)))))
 
     def send(self, *runs):
         """Takes records, or one batch. It splits as delivery does, but does not retry."""

@@ -12,7 +12,7 @@ import pytest
 from tests.delivery.sinks.support.relay import Relay
 
 TOPIC = "logs"
-PRODUCE, SASL_HANDSHAKE, API_VERSIONS, SASL_AUTHENTICATE = 0, 17, 18, 36
+PRODUCE, SASL_HANDSHAKE, API_VERSIONS, INIT_PRODUCER_ID, SASL_AUTHENTICATE = 0, 17, 18, 22, 36
 UNKNOWN_TOPIC, MESSAGE_TOO_LARGE, NOT_ENOUGH_REPLICAS, TOPIC_AUTHORIZATION_FAILED = 3, 10, 19, 29
 _SASL_AUTHENTICATION_FAILED = 58
 _MECHANISMS = (b"PLAIN", b"SCRAM-SHA-256", b"SCRAM-SHA-512", b"OAUTHBEARER")
@@ -91,6 +91,7 @@ class Gate(Relay):
         self.tls, self.secret, self.max_request_bytes = tls, secret, max_request_bytes
         self.mechanisms = []
         self.acks = set()
+        self.keys = set()  # of the requests
         self._cluster = cluster
         cluster.advertise(self.port)
 
@@ -130,6 +131,7 @@ class Gate(Relay):
                 client.sendall(struct.pack(">i", len(answer)) + answer)
 
     def _inspect(self, key, body):
+        self.keys.add(key)
         if key == PRODUCE:
             self.acks.add(struct.unpack_from(">h", body, 2)[0])
             if len(body) > self.max_request_bytes:

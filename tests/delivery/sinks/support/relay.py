@@ -3,6 +3,7 @@
 import contextlib
 import socket
 import threading
+from collections import Counter
 from urllib.parse import urlsplit
 
 
@@ -11,6 +12,9 @@ class Relay:
         self._down = self._mute = False
         self.refused = 0
         self.lost_answers = 0
+        self.sent = bytearray()  # by all clients
+        self.hangs_up_above = float("inf")  # bytes of a client's since its last answer
+        self._unanswered = Counter()
         self._target = urlsplit(target_url)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.port = self._listener.getsockname()[1]
@@ -58,6 +62,13 @@ class Relay:
     def _pump(self, source, destination, answers):
         with contextlib.suppress(OSError):
             while data := source.recv(1 << 16):
+                if answers:
+                    self._unanswered[destination] = 0
+                else:
+                    self.sent += data
+                    self._unanswered[source] += len(data)
+                    if self._unanswered[source] > self.hangs_up_above:
+                        break
                 if answers and self._mute:
                     self.lost_answers += 1
                 else:

@@ -8,11 +8,9 @@ import io
 import json
 import os
 import subprocess
-import time
 import urllib.error
 import urllib.request
 import uuid
-from urllib.parse import urlencode
 
 import pytest
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -20,7 +18,6 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from logsidecar.delivery.sinks.objects.bucket import open_store
 from logsidecar.settings import SinkOptions
 from logsidecar.streams.segments import read_content, read_header
-from tests.delivery.sinks.support.loki_double import Entry, LokiDouble
 from tests.support.ports import free_ports
 from tests.support.receiver import Receiver
 from tests.support.sidecar import wait_for
@@ -30,6 +27,7 @@ _AZURE_KEY = b"test-secret"
 CLOUD_CREDENTIALS = {
     "AWS_ACCESS_KEY_ID": "test",
     "AWS_SECRET_ACCESS_KEY": "test-secret",
+    "AWS_EC2_METADATA_DISABLED": "true",
     "AZURE_STORAGE_ACCOUNT_NAME": "test",
     "AZURE_STORAGE_ACCOUNT_KEY": base64.b64encode(_AZURE_KEY).decode(),
     "GOOGLE_BEARER_TOKEN": "test-token",
@@ -43,7 +41,7 @@ def named_by(variable, what):
 
 def call(method, url, body=None, headers=None):
     """The status and the body. The status is 0 if the server is not there."""
-    data = None if body is None else json.dumps(body).encode()
+    data = json.dumps(body).encode() if isinstance(body, dict) else body
     headers = headers or {"Content-Type": "application/json"}
     try:
         request = urllib.request.Request(url, data, headers, method=method)
@@ -56,8 +54,8 @@ def call(method, url, body=None, headers=None):
 
 
 @contextlib.contextmanager
-def _running(*command, cwd=None):
-    with subprocess.Popen(command, stdin=subprocess.DEVNULL, cwd=cwd, env={}) as process:
+def running(*command, env=None, **options):
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL, env=env or {}, **options) as process:
         try:
             yield
         finally:
@@ -84,9 +82,20 @@ class Index:
         if call("POST", f"{self.server}/{self.name}/_refresh")[0] != 200:
             return []
         search = {"size": 10_000, "query": query or {"match_all": {}}}
-        status, answer = call("POST", f"{self.server}/{self.name}/_search", search)
-        hits = json.loads(answer)["hits"]["hits"] if status == 200 else []
+        status, answer = call("POST", f"{self.server}/{self.name}/_search?scroll=20s", search)
+        hits = []
+        while status == 200 and (page := json.loads(answer))["hits"]["hits"]:
+            hits += page["hits"]["hits"]
+            status, answer = call(
+                "POST", f"{self.server}/_search/scroll", _scroll(page, scroll="20s")
+            )
+        if status == 200:
+            call("DELETE", f"{self.server}/_search/scroll", _scroll(page))
         return sorted((hit["_source"] for hit in hits), key=lambda found: found.get("offset", 0))
+
+
+def _scroll(page, **more):
+    return {"scroll_id": page["_scroll_id"], **more}
 
 
 class Bucket:
@@ -142,7 +151,7 @@ def collector():
             f"--otlp-grpc-endpoint {grpc} --otlp-http-endpoint {http} --batch-timeout 20ms "
             f"--exporter otlp --otlp-exporter-protocol http --otlp-exporter-endpoint {behind.url}"
         )
-        with _running(program, "start", *options.split()):
+        with running(program, "start", *options.split()):
             wait_for(lambda: call("GET", f"http://{http}")[0], "Rotel")
             yield f"http://{http}", behind
 
@@ -171,63 +180,3 @@ def _otlp_value(wrapped):
     if kind == "kvlist_value":
         return otlp_attributes(wrapped.kvlist_value.values)
     return getattr(wrapped, kind)
-
-
-@contextlib.contextmanager
-def loki(directory):
-    """Yields a URL and a way to list the entries: of the Loki in TEST_LOKI, or of the double."""
-    if not (program := os.getenv("TEST_LOKI")):
-        with Receiver(double := LokiDouble()) as receiver:
-            yield receiver.url, double.entries
-        return
-    http, grpc = free_ports(2)
-    (directory / "loki.yaml").write_text(json.dumps(_loki_config(directory, http, grpc)))
-    url = f"http://127.0.0.1:{http}"
-    with _running(program, "-config.file=loki.yaml", cwd=directory):
-        wait_for(lambda: call("GET", f"{url}/ready")[0] == 200, "Loki", timeout=120)
-        yield url, lambda: _query_loki(url)
-
-
-def _loki_config(directory, http, grpc):
-    """Ingestion limits stay at their defaults. Queries see old entries before they are flushed."""
-    schema = {"from": "2024-01-01", "store": "tsdb", "object_store": "filesystem", "schema": "v13"}
-    return {
-        "auth_enabled": False,
-        "analytics": {"reporting_enabled": False},
-        "server": {
-            "http_listen_address": "127.0.0.1",
-            "http_listen_port": http,
-            "grpc_listen_address": "127.0.0.1",
-            "grpc_listen_port": grpc,
-            "grpc_server_max_recv_msg_size": 1 << 28,
-            "grpc_server_max_send_msg_size": 1 << 28,
-            "log_level": "error",
-        },
-        "common": {
-            "instance_addr": "127.0.0.1",
-            "path_prefix": str(directory / "loki"),
-            "replication_factor": 1,
-            "ring": {"kvstore": {"store": "inmemory"}},
-        },
-        "ingester": {"lifecycler": {"min_ready_duration": "0s"}},
-        "querier": {"query_ingesters_within": "0s"},
-        "query_range": {"parallelise_shardable_queries": False},
-        "limits_config": {"max_entries_limit_per_query": 0, "split_queries_by_interval": "0s"},
-        "schema_config": {"configs": [schema | {"index": {"prefix": "index_", "period": "24h"}}]},
-    }
-
-
-def _query_loki(url):
-    now = int(time.time())
-    query = {"query": '{hour=~".+"}', "start": now - 7 * 86400, "end": now + 600, "limit": 10**6}
-    apart = {"X-Loki-Response-Encoding-Flags": "categorize-labels"}
-    status, body = call("GET", f"{url}/loki/api/v1/query_range?{urlencode(query)}", None, apart)
-    assert status == 200, body
-    entries = [
-        Entry(int(stamp), line, more.get("structuredMetadata", {}), stream["stream"])
-        for stream in json.loads(body)["data"]["result"]
-        for stamp, line, more in stream["values"]
-    ]
-    for entry in entries:
-        entry.metadata.pop("detected_level", None)
-    return sorted(entries, key=lambda entry: entry.stamp)
