@@ -36,6 +36,10 @@ class Progress:
     def mark_done(self, part: range) -> None:
         self._done[part.start : part.stop] = b"\1" * len(part)
 
+    def refuse(self, index: int, reason: str) -> None:
+        self.refused[index] = reason
+        self.mark_done(range(index, index + 1))
+
     def reopen_accepted(self) -> int | None:
         """Lets the last record that was accepted be sent again. Returns its index."""
         for index in reversed(range(len(self._done))):

@@ -103,8 +103,7 @@ class Search:
         suspects, self._suspects = self._suspects, {}
         for index in suspects:
             if (reason := (yield from self._send_alone(index))) is not None:
-                self._progress.refused[index] = reason
-                self._progress.mark_done(range(index, index + 1))
+                self._progress.refuse(index, reason)
 
     def _wait_as_in_an_outage(self) -> Actions[None]:
         first, reason = next(iter(self._suspects.items()))

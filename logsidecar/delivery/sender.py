@@ -2,12 +2,13 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from itertools import islice
 
+from logsidecar.delivery.doubts import Doubts
 from logsidecar.delivery.progress import Progress
 from logsidecar.delivery.retrying import Backoff
-from logsidecar.delivery.search import Extend, Pause, Search, Send, Sent
+from logsidecar.delivery.search import Actions, Extend, Pause, Search, Send, Sent
 from logsidecar.delivery.sink import (
     Batch,
     Outage,
@@ -29,13 +30,20 @@ _MIN_LEARNED_BYTES = 4 * KIB
 _FILL = 0.9
 # Slow, since each size that proves too large costs a refusal or a whole timeout.
 _GROWTH = 17 / 16
-# Failures in a row, with nothing accepted, after which the request itself is under suspicion.
-_FAILURES_PER_HALVING, _FAILURES_TO_SEARCH, _THROTTLED_TO_SEARCH = 2, 8, 30
+_FAILURES_PER_HALVING = 2
+# How often one record fails, with pauses, before its neighbours are tried.
+_FAILURES_TO_DOUBT, _THROTTLED_TO_DOUBT = 6, 30
 # No rate limit that works at all has a smaller burst.
 _MIN_BURST_BYTES = 16 * KIB
 
 # Gives the batch with newer records after it, though none of these streams. None if it is full.
 More = Callable[[frozenset[str]], Batch | None]
+_Sending = Callable[[Progress, range], Awaitable[Sent]]
+
+
+class _KeepsFailing(Exception):
+    def __init__(self, index: int) -> None:
+        self.index = index
 
 
 class Sender:
@@ -66,20 +74,29 @@ class Sender:
             while (reason := (await self._send(progress, whole)).rejection) is not None:
                 await self._backoff.failed(Outage(reason))
             return
-        actions = Search(progress).run()
-        reply: Sent | bool | None = None
-        with contextlib.suppress(StopIteration):
-            while True:
-                action, reply = actions.send(reply), None
-                got_through(progress.through)
-                if isinstance(action, Send):
-                    reply = await self._send(progress, action.part)
-                elif isinstance(action, Extend):
-                    if (longer := extend(action.but_not_of)) is not None:
-                        progress.extend(self._sink.prepare(longer))
-                    reply = longer is None
-                else:
-                    reply = await self._pause(action)
+        doubts = Doubts(progress)
+
+        async def carry_out(actions: Actions[None], send: _Sending) -> None:
+            reply: Sent | bool | None = None
+            with contextlib.suppress(StopIteration):
+                while True:
+                    action = actions.send(reply)
+                    got_through(progress.through)
+                    if isinstance(action, Send):
+                        reply = await send(progress, action.part)
+                    elif isinstance(action, Extend):
+                        if (longer := extend(action.but_not_of)) is not None:
+                            progress.extend(self._sink.prepare(longer))
+                        reply = longer is None
+                    else:
+                        reply = await self._pause(action)
+
+        while True:
+            try:
+                return await carry_out(Search(progress).run(), self._send)
+            except _KeepsFailing as failing:
+                with contextlib.suppress(Outage):  # of another kind, which the search will meet
+                    await carry_out(doubts.examine(failing.index), self._send_once)
 
     async def _pause(self, pause: Pause) -> bool:
         if pause.reason is None:
@@ -97,14 +114,35 @@ class Sender:
         return True
 
     async def _send(self, progress: Progress, part: range) -> Sent:
-        """Waits out any outage."""
+        """Waits out any outage. Raises _KeepsFailing if one record may be the cause."""
+        failed_alone = 0
         while True:
             try:
                 with self._backoff.watching():
                     return await self.attempt(progress, part)
             except Outage as outage:
+                if doubt := self._doubt(outage):
+                    index, patience = doubt
+                    if (failed_alone := failed_alone + 1) > patience and await self._seems_up():
+                        raise _KeepsFailing(index) from None
                 await self._backoff.failed(outage)
                 progress.extend(self._sink.prepare(progress.batch))
+
+    def _doubt(self, outage: Outage) -> tuple[int, int] | None:
+        """The one record that may have caused it, and how often it may before that is examined."""
+        if self._latest is None or len(self._latest[0]) != 1:
+            return None
+        (index,), request = self._latest
+        if isinstance(outage, Throttled) and request.size > _MIN_BURST_BYTES:
+            return index, _THROTTLED_TO_DOUBT
+        return (index, _FAILURES_TO_DOUBT) if isinstance(outage, Unexplained) else None
+
+    async def _send_once(self, progress: Progress, part: range) -> Sent:
+        try:
+            with self._backoff.watching():
+                return await self.attempt(progress, part)
+        except (Throttled, Unexplained) as failure:
+            return Sent(part.stop, str(failure))
 
     async def attempt(self, progress: Progress, part: range) -> Sent:
         """Sends until the back end takes a request or objects, or none is left. Raises Outage."""
@@ -120,17 +158,11 @@ class Sender:
         progress.is_taking &= not errors
         doubt = progress.settle_blame()
         for error in errors:
-            if not await self._is_objection(error):
+            if not isinstance(error, Rejected):
                 raise error
         if errors or doubt is not None:
             return Sent(stop, str(errors[0]) if errors else doubt)
         return Sent(left[0].start if (left := progress.left_in(part)) else part.stop, None)
-
-    async def _is_objection(self, error: BaseException) -> bool:
-        """Some back ends fail on a record in the same way as when they are down."""
-        if isinstance(error, Unexplained) and self._failures >= _FAILURES_TO_SEARCH:
-            return await self._seems_up()
-        return isinstance(error, Rejected)
 
     def _requests(self, batch: Batch, parts: list[range]) -> Iterator[tuple[range, Request]]:
         for part in parts:
@@ -165,21 +197,18 @@ class Sender:
         try:
             receipt = await self._sink.send(request)
         except TimedOut:
-            self._learned_bytes = min(request.size // 2, self._max_bytes)
+            self._halve(request)
             raise
         except (Throttled, Unexplained) as error:
             self._failures += 1
-            if self._failures % _FAILURES_PER_HALVING == 0 and request.size > _MIN_LEARNED_BYTES:
-                self._halve(request)
-            may_be_over_burst = len(part) == 1 and request.size > _MIN_BURST_BYTES
-            if may_be_over_burst and self._failures >= _THROTTLED_TO_SEARCH:
-                raise Unexplained(str(error), error.retry_after_s) from None
+            if self._failures % _FAILURES_PER_HALVING == 0:
+                self._halve(request, _MIN_BURST_BYTES if isinstance(error, Throttled) else 0)
             raise
         except TooLarge as error:
             if request.size <= _MIN_LEARNED_BYTES:
                 raise
             if len(part) > 1:
-                return self._halve(request)
+                return self._halve(request, _MIN_LEARNED_BYTES)
             receipt = Receipt({0: f"{error}: {request.size} bytes"})
         finally:
             for stored in request.stored:
@@ -192,5 +221,5 @@ class Sender:
             self._learned_bytes = int(_GROWTH * max(self._max_bytes, request.size))
         self._backoff.succeeded()
 
-    def _halve(self, request: Request) -> None:
-        self._learned_bytes = min(max(request.size // 2, _MIN_LEARNED_BYTES), self._max_bytes)
+    def _halve(self, request: Request, least_bytes: int = 0) -> None:
+        self._learned_bytes = min(max(request.size // 2, least_bytes), self._max_bytes)

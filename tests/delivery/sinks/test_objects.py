@@ -136,6 +136,7 @@ class CreateOnly:
 
     def __init__(self, says_exists=True):
         self.objects, self.failing, self._says_exists = {}, None, says_exists
+        self.may_read = False
 
     def __call__(self, request):
         if self.failing and self.failing in request.path:
@@ -143,6 +144,9 @@ class CreateOnly:
         if request.method == "PUT" and request.path not in self.objects:
             self.objects[request.path] = request.raw_body
             return 200, {"ETag": '"1"'}, ""
+        if request.method == "HEAD" and self.may_read:
+            about = {"ETag": '"1"', "Last-Modified": "Fri, 02 Jan 2026 03:04:05 GMT"}
+            return 200, about, self.objects[request.path]
         asks = request.headers["x-goog-if-generation-match"] or request.headers["If-None-Match"]
         return 412 if asks and self._says_exists else 403
 
@@ -172,6 +176,18 @@ def test_a_longer_range_whose_key_is_taken_gets_another(receiver, drive, says_ex
     for data in (b"one\n", b"one\ntwo\n"):  # as after a loss of the state
         upload(drive("gs://logs", endpoint=receiver.url), excerpt(data))
     assert store.contents() == [b"one\n", b"one\ntwo\n"]
+
+
+def test_so_it_does_in_a_retry_if_the_size_may_be_read(receiver, drive):
+    receiver.respond = store = CreateOnly()
+    store.may_read, driver = True, drive("gs://logs", endpoint=receiver.url)
+    upload(driver, excerpt(b"one\n"))
+    store.failing, batch = "raylet", driver.batch(excerpts=[excerpt(b"one\n" + b"0123456789\n")])
+    with pytest.raises(Outage, match="503"):
+        driver.send(batch)
+    store.failing = None
+    driver.send(batch)
+    assert store.contents() == [b"one\n", b"one\n0123456789\n"]
 
 
 def test_the_endpoint_option_wins_over_every_variable(stack, receiver, drive, monkeypatch):

@@ -147,6 +147,19 @@ def _bulk_answers(receiver, *answers):
     return lambda: [each.records for each in receiver.requests if each.method == "POST"]
 
 
+@pytest.mark.parametrize(
+    ("kind", "is_refused"),
+    [("string_index_out_of_bounds", True), ("lock_obtain_failed", False), ("node_closed", False)],
+)
+def test_a_500_for_one_item_is_the_records_unless_a_shard_is_sick(
+    receiver, drive, kind, is_refused
+):
+    failed = {"status": 500, "error": {"type": f"{kind}_exception", "reason": ""}}
+    _bulk_answers(receiver, [{"status": 201}, failed], [{"status": 201}])
+    progress = drive(f"opensearch+{receiver.url}/logs").deliver(records("ab"))
+    assert list(progress.refused) == [1] * is_refused
+
+
 def test_a_record_in_the_failure_store_is_not_delivered(receiver, drive):
     stored, diverted = {"status": 201}, {"status": 201, "failure_store": "used"}
     posts = _bulk_answers(receiver, [stored, diverted, diverted], [stored, diverted])

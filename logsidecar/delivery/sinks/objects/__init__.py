@@ -106,7 +106,7 @@ class ObjectSink(Sink):
             self._may_replace = False
             return
         except AlreadyExistsError:
-            if is_repeat:
+            if is_repeat and await _size_of(store, key) in (None, len(content)):
                 return
         except PermissionDeniedError:
             self._may_replace = True
@@ -153,6 +153,13 @@ class ObjectSink(Sink):
         (stream, file, _), start = first.stream, first.chunk.offset
         marks = sorted({mark for excerpt in excerpts for mark in excerpt.chunk.marks})
         return PieceHeader(stream, file, start, _end(excerpts), size, marks, markers, head.hex())
+
+
+async def _size_of(store: ObjectStore, key: str) -> int | None:
+    """None without the permission to read."""
+    with contextlib.suppress(PermissionDeniedError):
+        return (await store.head_async(key))["size"]
+    return None
 
 
 def _end(excerpts: _Excerpts) -> int:

@@ -17,8 +17,9 @@ _ABOUT_THE_MAPPING = re.compile(
 )
 # These come with a 400 or a 500 too, and may befall one shard alone. A reason can quote the record.
 _ABOUT_THE_CLUSTER = re.compile(
-    r"\w*(block|closed|index_|node|shard|transport|timeout|i_o|engine|translog|circuit|rejected"
-    r"|security|interrupted|cancelled|master|cluster|file_system|corrupt|validation)\w*:"
+    r"\w*(block|closed|index_not_found|node|shard|primary|transport|timeout|circuit|rejected"
+    r"|i_o_|engine|translog|file|lock_obtain|access_denied|corrupt|illegal_state"
+    r"|security|interrupted|cancelled|master|cluster|validation)\w*:"
     r"|\w+: (pipeline with id|no write index|only write ops|Validation Failed)"
 )
 

@@ -43,7 +43,8 @@ class Driver:
         self.sink = create_sink(settings.sinks[0], settings)
         self._runner = asyncio.Runner()
         self.run = self._runner.run
-        self._sender = Sender(self.sink, Backoff("default", SinkTotals()))
+        self.totals = SinkTotals()
+        self._sender = Sender(self.sink, Backoff("default", self.totals))
         self._progress = {}  # of batches whose last attempt failed
         try:
             self.run(self.sink.open())
