@@ -46,8 +46,10 @@ class Doubts:
     def _neighbour(self) -> Actions[int | None]:
         """The next in order, so that it overtakes only records under doubt."""
         if (found := self._first_free()) is None:
-            yield Extend()
-            if (found := self._first_free()) is None:
+            is_full = yield Extend()
+            if (found := self._first_free()) is None and is_full:
+                found = self._progress.reopen_accepted()  # a repeat is better than a stop for good
+            if found is None:
                 # Those that have never failed beside a success may have met only an outage.
                 first = min(self._strikes)
                 self._strikes = {at: n for at, n in self._strikes.items() if n or at == first}

@@ -30,6 +30,12 @@ def test_records_that_the_server_always_fails_on_are_set_aside(receiver, drive, 
     assert receiver.messages == [text for text in texts if text != "poison"]
 
 
+def test_so_are_those_at_the_end_of_a_batch_that_can_grow_no_more(receiver, drive):
+    receiver.respond = lambda request: 500 if b"poison" in request.body else 200
+    assert sorted(drive(receiver.url).deliver(records(["a", "poison", "b"])).refused) == [1]
+    assert receiver.messages == ["a", *"b" * 8]
+
+
 def test_such_a_record_at_the_end_waits_for_neighbours(sidecars, logs, receiver):
     receiver.respond = lambda request: 500 if b"poison" in request.body else 200
     append(logs / "app.log", b"poison\n")

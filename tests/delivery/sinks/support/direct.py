@@ -75,8 +75,8 @@ class Driver:
 
     def deliver(self, *runs):
         """With retries and the search for refused records. Returns the progress."""
-        progress = Progress(batch := self.batch(*runs))
-        self.run(self._sender.deliver(progress, lambda _: batch, lambda _: None))
+        progress = Progress(self.batch(*runs))
+        self.run(self._sender.deliver(progress, lambda _: None, lambda _: None))
         return progress
 
     def check(self):
