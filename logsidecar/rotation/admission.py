@@ -18,9 +18,9 @@ _LONGEST_WAIT_S = 30
 class Admission:
     def __init__(self, store: Store, now: Callable[[], float] = time.monotonic) -> None:
         self._settings, self._catalog = store.settings, store.catalog
-        self._discovery = store.discovery
-        self._usual = store.discovery.max_live
+        self._store, self._discovery = store, store.discovery
         self._now = now
+        self._raised = 0  # the room that was made for files that could not be removed
         self._removed, self._moved_at = store.catalog.totals.removed_files, now()
         self._warnings = Warnings(__name__)
 
@@ -30,22 +30,28 @@ class Admission:
         has_removed = self._removed != catalog.totals.removed_files
         if not discovery.is_holding_back or has_removed:
             self._removed, self._moved_at = catalog.totals.removed_files, self._now()
+        if not discovery.is_holding_back and catalog.live_count <= settings.max_files:
+            self._raised = 0
+        usual = self._store.room_for(self._store.max_files)
+        discovery.max_live = max(usual, self._raised)
         if not discovery.is_holding_back:
-            if catalog.live_count <= settings.max_files:
-                discovery.max_live = self._usual
             return
         patience_s = min(settings.finished_after + _PATIENCE_S, _LONGEST_WAIT_S)
-        one_step = catalog.live_count + self._usual
+        one_step = catalog.live_count + usual
         if not has_removed and discovery.max_live < one_step and self._all_must_stay():
             # Those that wait may be removable, so they too come in a step at a time.
-            discovery.max_live, self._moved_at = one_step, self._now()
+            self._raise_to(one_step)
         elif self._now() - self._moved_at > patience_s and not is_removing:
-            discovery.max_live, self._moved_at = 2 * discovery.max_live, self._now()
+            self._raise_to(2 * discovery.max_live)
             message = f"{catalog.live_count} files are live and none can be removed"
             self._warnings.warn("stalled", f"{message}, so memory grows past what MAX_FILES allows")
         else:
             message = "there are more files than MAX_FILES; the rest are read"
             self._warnings.warn("waiting", f"{message} as finished ones are archived")
+
+    def _raise_to(self, count: int) -> None:
+        self._raised = self._discovery.max_live = count
+        self._moved_at = self._now()
 
     def _all_must_stay(self) -> bool:
         return not any(policy.may_remove(self._settings, each) for each in self._catalog.live())

@@ -60,7 +60,7 @@ class Budget:
 
     @property
     def has_files_to_remove(self) -> bool:
-        too_many = 0 < self._settings.max_files < self._catalog.live_count
+        too_many = 0 < self._store.max_files < self._catalog.live_count
         return too_many and self._removal.may_find(self._allowance, crashed_too=True)
 
     async def enforce(self) -> bool:
@@ -86,7 +86,7 @@ class Budget:
 
     async def _remove_surplus(self) -> None:
         # Letting in files that wait takes a listing of them all, so it is done for many at once.
-        max_files = self._settings.max_files
+        max_files = self._store.max_files
         goal = max_files - max_files // (2 if self._store.discovery.is_holding_back else 10)
         surplus = Need(inodes=self._catalog.live_count - goal)
         await self._removal.remove(self._allowance, surplus, crashed_too=False)

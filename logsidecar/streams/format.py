@@ -6,12 +6,13 @@ a cursor's context, from records/pipeline.py, and an upload's `about`.
 """
 
 import json
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NotRequired, TypedDict
 
 from logsidecar.account import SinkTotals, Totals
-from logsidecar.streams.model import FileId, Fingerprint, Layout, Mark
+from logsidecar.streams.model import FileId, Fingerprint, Layout, Mark, shared
 from logsidecar.streams.stream import Phase, Stream
 
 VERSION = 1
@@ -152,12 +153,14 @@ _WHEN_CLOSED = (
     "loss",
     "merged",
 )
-_TUPLES: dict[str, Callable[[Any], Any]] = {
+_READERS: dict[str, Callable[[Any], Any]] = {
     "identity": FileId._make,
     "layout": Layout._make,
     "fingerprint": Fingerprint._make,
     "seam": Fingerprint._make,
     "last_mark": tuple,
+    "markers": shared,
+    "head": sys.intern,
 }
 
 
@@ -174,7 +177,7 @@ def stream_from_document(stream_id: str, document: Document, **others: Any) -> S
     known, unknown = {"path": document["file"]}, {}
     for key, value in document.items():
         if key in _STREAM_KEYS:
-            known[key] = _TUPLES[key](value) if key in _TUPLES else value
+            known[key] = _READERS[key](value) if key in _READERS else value
         else:
             unknown[key] = value
     phase = Phase.CLOSED if known.pop("closed", False) else Phase.LIVE

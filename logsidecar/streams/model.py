@@ -5,6 +5,7 @@ import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from types import MappingProxyType
 from typing import Any, Literal, NamedTuple
 
@@ -101,6 +102,14 @@ class Cursor(NamedTuple):
     context: Mapping[str, Any] | None = None  # None: work it out from the stream
     racy_cuts: int = 0  # of which the sink has been told
     waiting: bool = False  # the context holds something that time alone releases
+
+
+def shared(markers: Mapping[str, str]) -> Mapping[str, str]:
+    """One copy for the thousands of workers that run the same task."""
+    return _from_items(tuple(markers.items()))
+
+
+_from_items = lru_cache(maxsize=64)(dict[str, str])
 
 
 def has_all(offset: int, told_cuts: int, waiting: bool, end: int, racy_cuts: int) -> bool:

@@ -38,14 +38,24 @@ class Store:
             self.readers = own_reader.OwnReaders(catalog, self.live, self.archive)
             if waiting_since_ns:
                 catalog.meta.setdefault("first_run_ns", waiting_since_ns)
-            is_limited = settings.max_files and settings.rotate_bytes
-            room = settings.max_files + _SPARE_FILES if is_limited else sys.maxsize
             selection = Selection(settings)
             selection.names_symlinks = True
+            room = self.room_for(settings.max_files)
             self.discovery = Discovery(catalog, self.live, selection, own_output, room)
             held.callback(self.discovery.close)
             self._first_scan()
             self._held = held.pop_all()
+
+    @property
+    def max_files(self) -> int:
+        """A third less while thousands of files wait, since working them off takes memory too."""
+        has_parked = any(each.streams for each in self.catalog.parking.backlogs.values())
+        is_behind = has_parked or self.discovery.is_holding_back
+        return self.settings.max_files - is_behind * (self.settings.max_files // 3)
+
+    def room_for(self, max_files: int) -> int:
+        """Beyond this many live files, new ones wait."""
+        return max_files + _SPARE_FILES if max_files and self.settings.rotate_bytes else sys.maxsize
 
     def _recover(self) -> LiveFiles:
         settings, meta, lock = self.settings, self.catalog.meta, self.state.lock

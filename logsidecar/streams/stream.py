@@ -259,7 +259,7 @@ class Stream:
 
     def go_on_after(self, seam: Fingerprint, markers: Mapping[str, str]) -> None:
         """Takes over what follows its newest piece."""
-        self.seam, self.markers = seam, markers
+        self.seam, self.markers = seam, model.shared(markers)
         if seam.length and self.fingerprint.start < self.archived:
             self.fingerprint = seam
         self._changed()

@@ -33,7 +33,7 @@ def test_the_removal_of_every_live_file_lets_in_no_more_than_usual(logs, reviews
             (logs / stream.path).unlink()
             store.live.close(stream, "")
             store.catalog.totals.removed_files += 1
-        assert live_after(store, admission, reviews) == 10
+        assert live_after(store, admission, reviews) == 9  # of MAX_FILES, a third is held back
 
 
 def test_files_that_must_stay_come_in_a_step_at_a_time(logs):
@@ -41,7 +41,7 @@ def test_files_that_must_stay_come_in_a_step_at_a_time(logs):
         append(logs / f"{number}.log", b"")
     with open_store(logs, max_files=5) as store:
         admission = Admission(store, Clock())
-        assert [live_after(store, admission, 2) for _ in range(3)] == [20, 30, 35]
+        assert [live_after(store, admission, 2) for _ in range(3)] == [19, 28, 35]
 
 
 def test_running_workers_do_not_wait_for_dead_ones(logs, monkeypatch):

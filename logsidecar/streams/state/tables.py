@@ -4,6 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from sqlite3 import Connection
 from sqlite3 import Cursor as Rows
 from typing import Any
@@ -84,7 +85,11 @@ def load_cursor(db: Connection, stream: Stream, sink: str) -> None:
 
 
 def _cursor(offset: int, context: str | None, racy_cuts: int, waiting: int) -> Cursor:
-    return Cursor(offset, json.loads(context) if context else None, racy_cuts, bool(waiting))
+    return Cursor(offset, _context(context) if context else None, racy_cuts, bool(waiting))
+
+
+# Thousands of workers' cursors are alike, and a context is never changed in place.
+_context = lru_cache(maxsize=64)(json.loads)
 
 
 def backlog(db: Connection, sink: str, but_not: Iterable[str]) -> tuple[int, int, Counter[str]]:
