@@ -52,15 +52,38 @@ _NAMES = (
     ),
     ("events", rf"events/event_[A-Z_]+?(?:_{_PID})?"),
     ("export_events", rf"export_events/event_[A-Z_]+?(?:_{_PID})?"),
-    ("dashboard", r"dashboard_\w+Head(?:\.\d+)?"),
+    ("dashboard", r"dashboard_[A-Z]\w+(?:\.\d+)?"),
+    ("annotations", rf"annotations_{_PID}"),
+    ("debug_state", r"debug_state(?:_gcs)?"),
+    ("tpu", r"tpu_logs/.+"),
     ("ray_client_server", r"ray_client_server_\d+"),
     ("data", r"ray-data[/.-].*"),
     ("train", r"(?:train/)?ray-train-.*"),
     (
         "",
         r"(?P<component>raylet|gcs_server|monitor|log_monitor|dashboard|dashboard_agent"
-        r"|runtime_env_agent|ray_client_server)(?:\.\d+)?",
+        r"|runtime_env_agent|ray_client_server|runtime_env|ray_process_exit)(?:\.\d+)?",
     ),
+)
+# Only a logger writes to the `.log` of these, and to the `.out` of the first two.
+_STAMPING = (
+    "raylet",
+    "gcs_server",
+    "core_worker",
+    "core_driver",
+    "monitor",
+    "log_monitor",
+    "dashboard",
+    "dashboard_agent",
+    "runtime_env",
+    "runtime_env_agent",
+    "runtime_env_setup",
+    "job_supervisor",
+    "serve_controller",
+    "serve_proxy",
+    "serve_replica",
+    "data",
+    "train",
 )
 
 
@@ -109,6 +132,12 @@ def _fields_of_name(name: str) -> dict[str, str | int]:
             pid = {"pid": int(known["pid"])} if "pid" in known else {}
             return {"component": component, **known, **pid}
     return {}
+
+
+@lru_cache(maxsize=512)
+def stamps_every_record(path: str) -> bool:
+    component, extension = name_fields(path).get("component"), without_backup_number(path)[-4:]
+    return component in {".log": _STAMPING, ".out": _STAMPING[:2]}.get(extension, ())
 
 
 @lru_cache(maxsize=512)

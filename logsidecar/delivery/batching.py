@@ -1,10 +1,14 @@
 """Reads streams from one sink's cursors into batches."""
 
 import contextlib
+import logging
 import math
 import time
+import zlib
+from array import array
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from logsidecar.account import SinkTotals
@@ -15,12 +19,15 @@ from logsidecar.delivery.sink import Batch, Excerpt, Sink
 from logsidecar.delivery.sizing import memory_bytes
 from logsidecar.delivery.slow_chunks import GuardedDecoder, NotYet
 from logsidecar.messages import Warnings
-from logsidecar.records import CHUNK_BYTES, Pipeline, Records, Timing
+from logsidecar.records import CHUNK_BYTES, Pipeline, Records, Timing, epoch_ns, zones
 from logsidecar.records.patterns import Allowance
 from logsidecar.streams import Chunk, Cursor, Missing, Reader, Stale, Store, Stream, Unavailable
 from logsidecar.streams.format import InFlight
 from logsidecar.streams.state.parking import AWAKE
 from logsidecar.units import MIB
+
+logger = logging.getLogger(__name__)
+_zones_told: set[float] = set()  # by any sink
 
 _MAX_RECORDS = 8000
 _MAX_MOVES = 2000
@@ -70,7 +77,23 @@ class Draft:
 
     def in_flight(self) -> InFlight:
         created_ns, position, count = self.created_ns, self.position, self.record_count
-        return InFlight(created_ns=created_ns, position=position, steps=self.moves, records=count)
+        offsets = array("q", chain.from_iterable(run.offsets for run in self.records))
+        return InFlight(
+            created_ns=created_ns,
+            position=position,
+            steps=self.moves,
+            records=count,
+            starts=zlib.crc32(offsets),
+        )
+
+
+def _look_at_the_zone(stream: Stream, run: Records) -> None:
+    last = epoch_ns(run.slice(len(run) - 1, len(run)))
+    if (
+        hours := last and zones.hours_behind(last[0], stream.mtime_ns)
+    ) and hours not in _zones_told:
+        _zones_told.add(hours)
+        logger.warning("; ".join(zones.advice(stream.file, hours)))
 
 
 class Batcher:
@@ -251,6 +274,8 @@ class Batcher:
             return 0
         self._add(draft, stream, reader, step)
         decoded, end = step.decoded, start + len(step.chunk.data)
+        if decoded.end == stream.end and decoded.records:
+            _look_at_the_zone(stream, decoded.records[-1])
         if end < stop or (start < decoded.end < end and decoded.wake_after_s is None):
             return 0
         if decoded.wake_after_s is None or (step.timing.final and decoded.end == end):

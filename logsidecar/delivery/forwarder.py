@@ -173,7 +173,8 @@ class Forwarder:
 
     def _note_in_flight(self, in_flight: InFlight) -> InFlight:
         earlier = self._saved.get("in_flight")
-        if earlier and earlier.get("records") == in_flight["records"]:  # the same batch, replayed
+        # The same batch, replayed, unless another release or setting has grouped its lines anew.
+        if earlier and all(earlier.get(key) == in_flight.get(key) for key in ("records", "starts")):
             in_flight = earlier | in_flight
         self._saved["in_flight"] = in_flight
         return in_flight

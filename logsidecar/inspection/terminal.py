@@ -80,5 +80,13 @@ def table(rows: Sequence[Sequence[str]], align: str) -> list[str]:
     return [template.format(*row).rstrip() for row in rows]
 
 
+def shortened(text: str, width: int | None) -> str:
+    """In the middle, as a long message often ends in its point."""
+    if width is None or len(text) <= width:
+        return text
+    tail = max(width, 3) // 3
+    return f"{text[: max(width, 3) - tail - 1]}…{text[-tail:]}"
+
+
 def clipped(text: str, width: int | None) -> str:
     return text if width is None or len(text) <= width else f"{text[: max(width, 2) - 1]}…"

@@ -4,6 +4,7 @@ from bisect import bisect_left
 
 from logsidecar.records import parsing
 from logsidecar.records.clock import Clock, written_times
+from logsidecar.records.formats import deaths
 from logsidecar.records.grouping import Grouped
 from logsidecar.records.levels import RANKS
 from logsidecar.records.lines import Lines
@@ -36,6 +37,11 @@ def assemble(
         parsing.parse(records, joined, custom, clock, keep_json)
         for index, text in hidden.items():
             texts[index] = text
+        hinted = (lines.offsets[index] for index in lines.containing(deaths.HINTS))
+        firsts = ((bisect_left(offsets, offset), offset) for offset in hinted)
+        parsing.note_deaths(
+            records, {at for at, o in firsts if offsets[at : at + 1] == [o]} - {*hidden}
+        )
 
     for index, (rest, level, _) in groups.items():
         texts[index] = "\n".join([texts[index], *rest])

@@ -2,17 +2,17 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
 from typing import Any
 
 from logsidecar.records.model import Context, Marks
+from logsidecar.records.zones import ZONE, in_zone
 
 # The digits are checked once a minute, not in every line.
 MINUTE = r"[12]...[-/]..[-/]..[ T]..:.."
 SECOND = r"[0-5]\d"
-ZONE = r"Z|[+-]\d\d(?::?\d\d)?| [+-]\d\d:?\d\d\b| UTC\b| GMT\b"
 # As Python's logging and Ray's C++ write it: in milliseconds, without a zone.
 USUAL_STAMP = rf"[12]\d\d\d-\d\d-\d\d \d\d:\d\d:{SECOND},\d\d\d"
 _MAX_MINUTES = 10
@@ -26,10 +26,15 @@ _USUAL_STAMPS = re.compile(rf"(?:\n{USUAL_STAMP})++", re.ASCII)
 _EPOCH = re.compile(r"\d{9,19}(?:\.\d{1,9})?", re.ASCII)
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})"
-_CLOCK = rf"(?P<minute>\d\d:\d\d):(?P<second>{SECOND})(?:[.,](?P<fraction>\d+))?"
-_WITH_MONTH_NAME = (
-    rf"(?:\w+, )?(?P<day>\d\d?)[ /-]{_MONTH}[ /-](?P<year>\d{{4}})[ :]{_CLOCK}(?P<zone>{ZONE})?",
-    rf"(?:\w+ )?{_MONTH} +(?P<day>\d\d?) {_CLOCK}(?P<zone>{ZONE})?(?: (?P<year>\d{{4}}))?",
+CLOCK = rf"(?P<minute>\d\d?:\d\d):(?P<second>{SECOND})(?:[.,](?P<fraction>\d{{1,12}}+))?"
+_WEEKDAY = r"(?:[MTWFS][a-z]{2,8}+,? |)"
+_ZONED = rf"{CLOCK}(?P<zone>{ZONE}|)"
+MONTH_NAME_STAMPS = (
+    rf"{_WEEKDAY}(?P<day>\d\d?)[ /-]{_MONTH}[ /-](?P<year>\d{{4}})[ :]{_ZONED}",
+    rf"{_WEEKDAY}{_MONTH}[a-z]{{0,6}} (?P<day>\d\d?),? (?P<year>\d{{4}}),? {_ZONED}",
+    rf"{_WEEKDAY}(?<=[a-z,] ){_MONTH}  ?(?P<day>\d\d?) {_ZONED} (?P<year>20\d\d)\b",
+    # In syslog's form, a number after the time is as likely the start of the message.
+    rf"{_WEEKDAY}{_MONTH}  ?(?P<day>\d\d?) {_ZONED}(?: (?P<year>20\d\d)\b(?! [a-z]))?",
 )
 # From 2000 to 2200: a number outside is a duration or a count, and no back end takes such a time.
 _EARLIEST_S, _LATEST_S = 946_684_800, 7_258_118_400
@@ -70,10 +75,9 @@ def written_times(offsets: Sequence[int], marks: Marks) -> list[str]:
 @lru_cache(maxsize=256)
 def _instants(minute: str, zone: str, local: tzinfo | None) -> tuple[int, int] | None:
     """The first and last time that clocks showed this minute, in seconds since the epoch."""
-    zone = "Z" if zone.strip().isalpha() else zone.strip()
     try:
-        wall = datetime.fromisoformat(minute.replace("/", "-") + zone)
-        wall = wall if zone else wall.replace(tzinfo=local)
+        if not (wall := in_zone(datetime.fromisoformat(minute.replace("/", "-")), zone, local)):
+            return None
         first, last = int(wall.timestamp()), int(wall.replace(fold=1).timestamp())
     except (ValueError, OverflowError, OSError):
         return None
@@ -105,13 +109,19 @@ class Clock:
         start = self._minute(minute, zone, written)
         return start and f"{start}{second}.{(fraction + '000000')[:6]}Z"
 
-    def stamp_without_year(
-        self, minute: str, second: str, fraction: str, written: str
-    ) -> str | None:
-        """The latest such time that is not well after the line was written."""
-        latest = (datetime.fromisoformat(written) + timedelta(days=2)).isoformat(" ")
-        year = int(latest[:4]) - (minute > latest[5:16])
-        return self.stamp(f"{year}-{minute}", second, fraction, "", written)
+    def of_groups(self, stamp: Mapping[str, str], written: str) -> str | None:
+        """Without a year, it is the latest such time that is not well after the writing."""
+        if epoch := stamp.get("epoch"):
+            return _from_epoch(float(epoch))
+        if not (minute := stamp.get("stamp")):
+            if not (month := stamp.get("month")):
+                return None
+            month = month if month.isdigit() else str(_MONTHS.index(month) + 1)
+            minute = f"{month:0>2}-{stamp['day']:0>2} {stamp['minute']:0>5}"
+            minute = f"{stamp.get('year') or _year_of(minute, written)}-{minute}"
+        return self.stamp(
+            minute, stamp["second"], stamp["fraction"], stamp.get("zone", ""), written
+        )
 
     def stamps(self, rows: list[Stamp], written: list[str]) -> list[str]:
         """For each row its stamp's time, or else the very string that it has in `written`."""
@@ -159,17 +169,10 @@ class Clock:
             return self.stamp(minute, second, fraction, zone, written)
         if _EPOCH.fullmatch(value):
             return _from_epoch(float(value) if "." in value else int(value))
-        for pattern in _WITH_MONTH_NAME:
+        for pattern in MONTH_NAME_STAMPS:
             if match := re.fullmatch(pattern, value, re.ASCII):
-                return self._from_named(match.groupdict(""), written)
+                return self.of_groups(match.groupdict(""), written)
         return None
-
-    def _from_named(self, stamp: dict[str, str], written: str) -> str | None:
-        minute = f"{_MONTHS.index(stamp['month']) + 1:02}-{stamp['day']:0>2} {stamp['minute']}"
-        seconds = stamp["second"], stamp["fraction"]
-        if stamp["year"]:
-            return self.stamp(f"{stamp['year']}-{minute}", *seconds, stamp["zone"], written)
-        return self.stamp_without_year(minute, *seconds, written)
 
     def _in_repeated_hour(self, first: int, last: int, written: str) -> int:
         """The second pass has begun if the stamps jumped back, or the line was written in it."""
@@ -179,6 +182,12 @@ class Clock:
         self.state = {"previous": first, "second_pass": second_pass}
         written_s = datetime.fromisoformat(written).timestamp()
         return last if second_pass or abs(written_s - last) < _SLACK_S else first
+
+
+@lru_cache(maxsize=256)
+def _year_of(minute: str, written: str) -> int:
+    latest = (datetime.fromisoformat(written) + timedelta(days=2)).isoformat(" ")
+    return int(latest[:4]) - (minute > latest[5:16])
 
 
 def _from_epoch(number: float) -> str | None:

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
+from logsidecar.records.grammars import FirstLines, State, Traces
 from logsidecar.records.lines import Lines
 from logsidecar.records.model import CHUNK_RECORDS, MAX_RECORD_BYTES, Context, Part, Timing
-from logsidecar.records.traces import FirstLines, State, Traces
 
 ANNOUNCEMENT_WAIT_S = 0.1
 GROUP_SILENCE_S = 1.0

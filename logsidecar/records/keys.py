@@ -1,6 +1,6 @@
 """Reads message, time, level and trace ids from keys: those of JSON, logfmt or named groups."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from logsidecar.records.clock import Clock
@@ -24,14 +24,16 @@ class Keyed:
         self._objects = objects
         self._present = set().union(*objects.values())
 
-    def take_messages(self) -> None:
+    def take_messages(self, prefixes: Mapping[int, str]) -> None:
+        """A line's prefix stays before its message, as it names the writer."""
         messages, objects = self._records.messages, self._objects
         for key in self._among(MESSAGE_KEYS):
             rest = {}
             for index, fields in objects.items():
                 if type(fields.get(key)) is str:
                     text = fields.pop(key)
-                    messages[index] = without_colours(text) if "\x1b" in text else text
+                    text = without_colours(text) if "\x1b" in text else text
+                    messages[index] = prefixes[index] + text if index in prefixes else text
                 else:
                     rest[index] = fields
             objects = rest
@@ -40,6 +42,9 @@ class Keyed:
         self._records.extras |= {at: {"fields": each} for at, each in self._objects.items() if each}
 
     def read(self, clock: Clock) -> None:
+        if "record" in self._present:
+            own = {at: read for at, each in self._objects.items() if (read := _of_loguru(each))}
+            Keyed(self._records, own).read(clock)
         times, levels, objects = self._records.times, self._records.levels, self._objects
         for key in self._among(TIME_KEYS):
             values = [fields.get(key) for fields in objects.values()]
@@ -57,6 +62,14 @@ class Keyed:
 
     def _among(self, keys: Iterable[str]) -> Iterator[str]:
         return filter(self._present.__contains__, keys)
+
+
+def _of_loguru(fields: dict[str, Any]) -> dict[str, Any] | None:
+    try:
+        record = fields["record"]
+        return {"time": record["time"]["timestamp"], "level": record["level"]["name"]}
+    except (LookupError, TypeError):
+        return None
 
 
 def _fill(

@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import accumulate
 
+import stringzilla
+
 from logsidecar.records.model import CHUNK_RECORDS, MAX_RECORD_BYTES, Context, Part, Timing
 
 HALF_LINE_SILENCE_S = 3.0
@@ -44,7 +46,9 @@ class Lines:
 
     def containing(self, hints: Iterable[str]) -> set[int]:
         """The indexes of the lines that hold any of the hints."""
-        return {index for hint in hints for index in self.indexes(self._find(hint))}
+        # That test is many times as fast as `find`, and most hints are in no line.
+        present = (hint for hint in hints if stringzilla.contains(self.joined, hint))
+        return {index for hint in present for index in self.indexes(self._find(hint))}
 
     def indexes(self, positions: Iterable[int]) -> Iterator[int]:
         """The line at each of some ascending positions in `joined`."""

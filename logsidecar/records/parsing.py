@@ -1,67 +1,34 @@
 """Finds each record's time, level and fields in its first line."""
 
 import re
+from collections.abc import Iterable
 from itertools import repeat
 from operator import itemgetter
 
-from logsidecar.records import json_lines, keys, traces
-from logsidecar.records.clock import MINUTE, SECOND, USUAL_STAMP, ZONE, Clock
-from logsidecar.records.levels import BY_NAME, RANKS, WORDS, level_of
+from logsidecar.records import json_lines, keys
+from logsidecar.records.clock import USUAL_STAMP, Clock
+from logsidecar.records.formats import deaths, heads, prefixes
+from logsidecar.records.formats.prefixes import prefix_of
+from logsidecar.records.levels import BY_NAME, RANKS
 from logsidecar.records.model import Records
 from logsidecar.records.patterns import UserPattern
 
-_UPPER = "|".join(WORDS)
-_OTHER_CASE = "|".join(spelling for word in WORDS for spelling in (word.lower(), word.title()))
-_GAP = r"[ \t\[\]|:-]"
-_LEVEL_AFTER_STAMP = (
-    # Up to two words, such as a logger's name and a pid, may stand before the level.
-    rf"{_GAP}++(?:[^\s\[\]|:]{{1,80}}+{_GAP}++){{0,2}}?(?:level=|)"
-    rf"([DIWECF](?= \d++ \d++\])|{_UPPER}"
-    rf"|(?<=[\[=\t])(?:{_OTHER_CASE})|(?<=[\dZ] )(?:{_OTHER_CASE})(?=:))\b"
-)
 # Matches at every line, so that one pass gives one `clock.Stamp` for each. The last group is the
-# start of a line that has no stamp in front and needs a closer look.
+# start of a line that has no ISO stamp in front and needs a closer look.
 _HEAD = re.compile(
-    rf"\n(?:(?:{traces.WRITER_PREFIX}|)(?:\[|({_UPPER}):? ++\[?|)"
-    rf"({MINUTE}):({SECOND})(?:[.,](\d{{1,6}}+)\d*+|)({ZONE}|)(?(1)|(?:{_LEVEL_AFTER_STAMP}|))"
-    rf"|(\{{| ++\{{|[\w.@]{{1,40}}+=|[IWEF]\d{{4}}|\[?(?:{_UPPER})\b|\(|\[rank|\[[IWEF]\d)|)"
+    rf"\n{prefixes.RUN}(?:{heads.ISO.pattern}"
+    rf"|(\{{| ++\{{|[\w.@]{{1,40}}+=|(?={heads.OTHER_THAN_ISO}).)|)"
     r"[^\n]*+",  # which passes over the rest of a line sooner than the search does
     re.ASCII,
 )
 # The commonest of those heads, at half the cost. It too matches at every line.
 _USUAL_HEAD = re.compile(
-    rf"(?a)\n(?:\[?+({USUAL_STAMP}){_GAP}++([DIWECF](?= \d++ \d++\])|{_UPPER})\b|)[^\n]*+"
-)
-_PREFIX = re.compile(traces.WRITER_PREFIX)
-_GLOG = re.compile(rf"\[?([IWEF])(\d{{4}})?(\d\d)(\d\d) (\d\d:\d\d):({SECOND})\.(\d+) ", re.ASCII)
-_LEVEL_FIRST = re.compile(
-    rf"\[?({_UPPER})(?:[:\]]| +[-|\[]| (\d\d-\d\d \d\d:\d\d):({SECOND})\b)", re.ASCII
+    rf"(?a)\n(?:\[?+({USUAL_STAMP}){heads.GAP}++([DIWECF](?= \d++ \d++\])|{heads.UPPER})\b|)[^\n]*+"
 )
 _PAIR = re.compile(r'(?<!\S)([\w.@]++)=(?:"((?:[^"\\]++|\\.)*+)"?|(\S*+))')
 _LOGFMT_KEYS = keys.TIME_KEYS + keys.LEVEL_KEYS + keys.TRACE_KEYS + keys.SPAN_KEYS
 _LOGFMT = re.compile(f"=(?:{'|'.join(f'(?<={key}=)' for key in _LOGFMT_KEYS)})")
 _SAMPLES = 16
-_TROUBLE = re.compile(r"(?i)exception|error|fail|traceback|:\s*$")
-
-
-def announces(line: str, custom: UserPattern | None) -> bool | None:
-    """Whether a log line could be about a trace that follows it. None if it is no log line."""
-    level: str | None
-    _, minute, _, _, _, _, other = head = _HEAD.findall("\n" + line[:400])[0]
-    if custom and (match := custom.find(line)):
-        level = level_of(match.groupdict().get("level"))
-    elif minute:
-        level = BY_NAME.get(head[0] or head[5])
-    elif other and (match := _match_unprefixed(line, _GLOG, _LEVEL_FIRST)):
-        level = BY_NAME[match[1]]
-    else:
-        return None
-    return level is None or RANKS[level] >= RANKS["warning"] or bool(_TROUBLE.search(line))
-
-
-def _match_unprefixed(line: str, *patterns: re.Pattern[str]) -> re.Match[str] | None:
-    start = prefix.end() if (prefix := _PREFIX.match(line)) else 0
-    return next(filter(None, (pattern.match(line, start) for pattern in patterns)), None)
 
 
 def parse(
@@ -126,9 +93,11 @@ def _parse_others(records: Records, others: dict[int, str], clock: Clock, keep_j
     messages = records.messages
     braced = {index: messages[index] for index, last in others.items() if last == "{"}
     if braced:
+        before = {at: prefix_of(line) for at, line in braced.items() if line[0] != "{"}
+        braced |= {at: braced[at][len(prefix) :] for at, prefix in before.items()}
         objects = keys.Keyed(records, json_lines.load_objects(braced))
         if not keep_json:
-            objects.take_messages()
+            objects.take_messages(before)
             objects.keep_as_fields()
         objects.read(clock)
     if len(braced) == len(others):
@@ -136,10 +105,11 @@ def _parse_others(records: Records, others: dict[int, str], clock: Clock, keep_j
     logfmt = {}
     for index, last in others.items():
         if last not in "{=":
-            _parse_level_first(records, index, clock)
+            _parse_head(records, index, clock)
         elif last == "=" and _LOGFMT.search(messages[index]):
             pairs = reversed(_PAIR.findall(messages[index]))
-            logfmt[index] = {key: quoted or bare for key, quoted, bare in pairs}
+            found = {key: quoted or bare for key, quoted, bare in pairs}
+            logfmt[index] = {"time": found["t"]} | found if "t" in found else found  # Grafana's
     keys.Keyed(records, logfmt).read(clock)
 
 
@@ -147,20 +117,21 @@ def _named_groups(match: re.Match[str]) -> dict[str, str]:
     return {name: value for name, value in match.groupdict().items() if value is not None}
 
 
-def _parse_level_first(records: Records, index: int, clock: Clock) -> None:
-    written = records.times[index]
-    line, time = records.messages[index], None
-    if prefix := _PREFIX.match(line):
-        line = line[prefix.end() :]
-    if match := _GLOG.match(line):
-        _, year, month, day, minute, second, fraction = match.groups()
-        minute = f"{month}-{day} {minute}"
-        if year:
-            time = clock.stamp(f"{year}-{minute}", second, fraction, "", written)
-        else:
-            time = clock.stamp_without_year(minute, second, fraction, written)
-    elif (match := _LEVEL_FIRST.match(line)) and match[2]:
-        time = clock.stamp_without_year(match[2], match[3], "", written)
-    if match:
-        records.levels[index] = BY_NAME[match[1]]
-        records.times[index] = time or written
+def _parse_head(records: Records, index: int, clock: Clock) -> None:
+    line, written = records.messages[index], records.times[index]
+    if head := heads.head_of(line, len(prefix_of(line))):
+        records.levels[index] = head.level
+        records.times[index] = clock.of_groups(head.groups, written) or written
+
+
+def note_deaths(records: Records, indexes: Iterable[int]) -> None:
+    """Gives a level to those of these records that begin with a notice of death."""
+    for index in indexes:
+        line = records.messages[index].partition("\n")[0]
+        prefix = prefix_of(line)
+        text = line[head.end if (head := heads.head_of(line, len(prefix))) else len(prefix) :]
+        notice = deaths.notice_in(
+            prefixes.without_count(text), has_prefix=bool(prefix) and not head
+        )
+        if notice and RANKS[notice.level] > RANKS[records.levels[index]]:
+            records.levels[index] = notice.level

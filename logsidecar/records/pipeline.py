@@ -3,23 +3,22 @@
 import re
 from bisect import bisect_right
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 from logsidecar import ray
 from logsidecar.boms import utf16_encoding
 from logsidecar.names import StreamName
-from logsidecar.records import filters, omission, parsing, utf16
+from logsidecar.records import filters, omission, ray_fields, utf16
 from logsidecar.records.assembly import assemble
 from logsidecar.records.clock import Clock, time_text
 from logsidecar.records.fields import stream_fields
+from logsidecar.records.grammars import FirstLines, Stamps, Traces
 from logsidecar.records.grouping import Grouped, Grouper
 from logsidecar.records.lines import Lines, split_lines
 from logsidecar.records.markers import Change, take_markers
 from logsidecar.records.model import CHUNK_BYTES, Context, Decoded, Marks, Parse, Records, Timing
 from logsidecar.records.patterns import Allowance, UserPattern, reading
 from logsidecar.records.redaction import redactor
-from logsidecar.records.traces import FirstLines, Traces
 from logsidecar.settings import PREFIX, Settings, SinkOptions, SinkSettings
 from logsidecar.signatures import is_compressed
 
@@ -41,11 +40,13 @@ class Pipeline:
         self._parse = _mode_or_pattern(settings.parse, "PARSE")
         multiline = _mode_or_pattern(settings.multiline, "MULTILINE")
         self._grammar: Traces | FirstLines | None = None
+        self._grammar_of_stamped: Stamps | None = None
         if isinstance(multiline, UserPattern):
             self._grammar = FirstLines(multiline)
         elif multiline == "auto":
             custom = None if isinstance(self._parse, str) else self._parse
-            self._grammar = Traces(partial(parsing.announces, custom=custom))
+            self._grammar = Traces(custom)
+            self._grammar_of_stamped = Stamps(custom)
         chosen = (self._parse, multiline, *self._patterns.values())
         self.has_user_patterns = bool(sink.options.redact_pattern) or any(
             isinstance(each, UserPattern) for each in chosen
@@ -113,9 +114,10 @@ class Pipeline:
         changes = take_markers(lines, markers) if ray.has_markers(stream.first_path) else []
 
         grouped = Grouped(len(lines.texts))
-        if self._grammar:
+        is_stamped = ray.stamps_every_record(f"{stream.root}/{stream.file}")
+        if grammar := (is_stamped and self._grammar_of_stamped) or self._grammar:
             waiting = timing if hold else timing._replace(final=True)
-            grouped = Grouper(self._grammar, lines, offset, waiting).group(context.get("group", {}))
+            grouped = Grouper(grammar, lines, offset, waiting).group(context.get("group", {}))
         after["group"] = grouped.state
         if grouped.count == len(lines.texts):
             end, wake_after_s, after["line"] = lines.end, lines.wake_after_s, lines.state
@@ -130,6 +132,8 @@ class Pipeline:
         parse, split, whole = self._parse, context.get("split", {}), bool(self._options.keep_json)
         records, after["split"] = assemble(lines, grouped, marks, parse, clock, split, whole)
         after["clock"] = clock.state
+        if parse != "off" and (component := stream_fields(stream).get("component")):
+            ray_fields.add_ids(records, lines.joined, component)
 
         decoded = Decoded([], end, {}, wake_after_s)
         if self._redactor:

@@ -1,6 +1,7 @@
 """Masks secrets in text and in the fields of records."""
 
 import re
+from itertools import pairwise
 from typing import Any
 
 from logsidecar.records import json_lines
@@ -19,8 +20,37 @@ _ASSIGNED = r"""\\?["']?[ \t]{0,8}[=:][ \t]{0,8}"""
 _VALUE = r"""(?:(?<=["'])[^"'\\\r\n]+|[^\s"'\\&;,]+)"""
 # Raw text may have a colour between a word and its value.
 _SPACE = r"(?:[ \t]|%20|\x1b\[[\d;]{0,16}m){1,8}"
+# A tokenizer's settings and a model's counts are named like tokens too.
+_OF_A_MODEL = "bos eos pad unk sep cls mask per next last first max new num start end stop special"
+_OF_A_MODEL += " eot image video audio padding"
+_TOKEN = "token" + "".join(f"(?<!(?<![a-z]){word}.token)" for word in _OF_A_MODEL.split())
+_QUOTE = r"""(?:\\?["'])?+"""
+_NO_SECRET = (
+    r"(?![<\[({]|(?:-?\d{1,9}+(?:\.\d++)?+[mun]?s?|none|null|true|false)"
+    r"""(?![^\s"'\\&;,)}\]]))"""
+)
+_NAMED_TOKEN = (
+    rf"(?i)((?:(?:(?<=[a-z0-9][_-])|(?-i:(?<=[a-z])(?=Token))){_TOKEN}|secret|secret_key)"
+    rf"(?:_?\d{{1,3}}|_read|_write|){_ASSIGNED}{_QUOTE}){_NO_SECRET}{_VALUE}"
+    rf"|((?:{_TOKEN}|(?-i:(?<=[A-Z])_KEY)){_ASSIGNED}{_QUOTE}){_NO_SECRET}"
+    # These names are as often harmless, so the value must be long or hold a digit.
+    r"(?=[\w.~+/=-]{16}|[a-z_.~+/=-]{0,15}+\d)[\w.~+/=-]{8,}+"
+)
+_MAY_NAME_ONE = re.compile(r"(?i)token|secret|key")
+_TO_ITS_VALUE = rf"""(?:=|[ \t]{{1,8}}|\\?["'], ?\\?["']){_QUOTE}"""
+_FLAG = (
+    r"(?i)(--(?:\w[\w-]{0,40}?[_-]|)"
+    rf"(?:(?:password|passwd|secret|(?:api|access|secret|wandb)[_-]?key){_TO_ITS_VALUE}"
+    rf"|{_TOKEN}{_TO_ITS_VALUE}{_NO_SECRET}))(?!-){_VALUE}"
+)
+_KEY = (
+    r"()(?:(?<![\w-])|(?<=\\[nt])|(?<=%\w\w))"
+    r"(?:(?:hf|gh[pousr])_[A-Za-z0-9]{20,}+|github_pat_\w{20,}+"
+    # A pod's name may begin so too, but is in lower case and has short words.
+    r"|sk-(?=[a-z0-9_-]{0,40}+[A-Z]|(?:[a-z0-9]{1,12}+-){0,3}\w{16})[\w-]{16,}+)"
+)
 # (hints, pattern). A pattern runs only on text that holds one of its hints in lower case, and
-# its first group is kept.
+# its group is kept.
 _BUILT_IN = (
     (("bearer",), rf"(?i)(bearer{_SPACE})[\w.~+/=-]+"),
     (("authorization",), rf"""(?i)(authorization{_ASSIGNED}\\?["']?(?:basic|token) )[\w+/=.-]+"""),
@@ -39,6 +69,9 @@ _BUILT_IN = (
         ("key", "token", "secret", "passw"),
         rf"""(?i)((?:{_SECRET_NAME}){_ASSIGNED}(?:\\?["'])?){_VALUE}""",
     ),
+    (("token", "secret", "_key"), _NAMED_TOKEN),
+    (("-passw", "-secret", "key", "token"), _FLAG),
+    (("hf_", *(f"gh{kind}_" for kind in "pousr"), "github_pat_", "sk-"), _KEY),
 )
 
 
@@ -70,11 +103,12 @@ class Redactor:
             return self.text(value)
         if isinstance(value, dict):
             return {
-                self.text(key): MASK if self._secret_name.search(key) else self.value(item)
+                self.text(key): MASK if self._names_a_secret(key, item) else self.value(item)
                 for key, item in value.items()
             }
         if isinstance(value, list):
-            return [self.value(item) for item in value]
+            pairs = pairwise([None, *value])
+            return [MASK if self._is_its_flag(*pair) else self.value(pair[1]) for pair in pairs]
         if self._pattern and type(value) in (int, float) and self.text(str(value)) != str(value):
             return MASK
         return value
@@ -93,6 +127,19 @@ class Redactor:
         for extra in records.extras.values():
             for key in extra.keys() - {"part", "continued", "notice"}:
                 extra[key] = self.value(extra[key])
+
+    def _names_a_secret(self, key: str, item: object) -> bool:
+        if self._secret_name.search(key):
+            return True
+        if not (self._built_in and isinstance(item, str) and _MAY_NAME_ONE.search(key)):
+            return False
+        match = re.search(_NAMED_TOKEN, f"{key}={item[:200]}")
+        return bool(match and match.start() < len(key))
+
+    def _is_its_flag(self, before: object, item: object) -> bool:
+        """In a command's arguments."""
+        is_flag = self._built_in and isinstance(before, str) and before.startswith("--")
+        return bool(is_flag and isinstance(item, str) and re.match(_FLAG, f"{before} {item}"))
 
     def _gives_up(self, text: str) -> bool:
         try:
@@ -121,8 +168,12 @@ def _by_rules(text: str, rules: list[tuple[str, re.Pattern[str]]]) -> str:
     lower = text.lower()
     for hint, pattern in rules:
         if hint in lower:
-            text = pattern.sub(rf"\1{MASK}", text)
+            text = pattern.sub(_mask_after_name, text)
     return text
+
+
+def _mask_after_name(match: re.Match[str]) -> str:
+    return match[match.lastindex or 0] + MASK
 
 
 def _mask_unless_empty(match: re.Match[str]) -> str:

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from logsidecar.globs import without_backup_number
 from logsidecar.messages import Warnings
+from logsidecar.records.formats.traces import FAILED_CHECK, FATAL_PYTHON
 from logsidecar.records.symptoms import symptom_of
-from logsidecar.records.traces import FAILED_CHECK, FATAL_PYTHON
 from logsidecar.rotation import copier
 from logsidecar.rotation.finished import FinishedFiles
 from logsidecar.rotation.limits import Limit, Need

@@ -89,6 +89,7 @@ class Meta(TypedDict, total=False):
     rotate_bytes: int
     remove_finished: bool
     uncut: Uncut
+    expired_until_ns: int
 
 
 class InFlight(TypedDict):
@@ -98,6 +99,7 @@ class InFlight(TypedDict):
     position: Any
     steps: list[Any]  # [stream, "read" | "missing" | "racy", start, end, Timing | reason | count]
     records: NotRequired[int]
+    starts: NotRequired[int]  # a checksum of their offsets
     through: NotRequired[int]  # how many of its first records the back end has
     added: NotRequired[int]  # bytes of memory that a search for a refused record has added
 

@@ -158,3 +158,16 @@ def test_a_stdout_that_nobody_reads_is_only_a_stalled_sink(logs, receiver):
             run.kill()
             os.close(unread)
             os.close(output)
+
+
+def test_a_batch_in_flight_that_is_grouped_anew_loses_no_line(logs, receiver):
+    """As after an upgrade. It has as many records as before, but they start elsewhere."""
+    written = [*(f"{mark}{n:0999}" for mark in "ab" for n in range(10)), "c"]
+    append(logs / "app.log", "".join(f"{each}\n" for each in written).encode())
+    receiver.respond = lambda r: 413 if len(r.records) > 1 else 503 if receiver.records else 200
+    settings = {"sink": receiver.url, "drain_timeout": "2s"}
+    assert cli("run", logs, "--once", multiline="^(a0*0|a0*1|c)$", **settings).returncode == 3
+    assert receiver.messages == written[:1]
+    receiver.respond = lambda request: 200
+    assert cli("run", logs, "--once", multiline="^(a0*0|b0*0|c)$", **settings).returncode == 0
+    assert {line for each in receiver.messages for line in each.split("\n")} == {*written}

@@ -141,3 +141,50 @@ def test_a_secret_is_masked_by_its_key_in_markers_and_in_counts():
 def test_ordinary_text_is_not_masked():
     line = "http://host:8265/a@b max_tokens=5 ssh://git@host key=1 wrong password for ASIA"
     assert messages(decode(line, sink__redact="true", sink__redact_pattern="z*")) == [line]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "HF_TOKEN=%s",
+        "BACKEND_TOKEN=%s",
+        "HF_TOKEN_READ=%s",
+        "hfToken: %s",
+        "fit.py --wandb-key %s",
+        '{"msg": "m", "argv": ["--password","%s"]}',
+        "'a\\nhf_%s'",
+        "export WANDB_API_KEY='%s'",
+        "{'hub_token': '%s', 'lr': 0.1}",
+        "OPENAI_KEY: %s",
+        "login(token=%s)",
+        "python fit.py --password %s --lr 1",
+        "vllm serve --hf-token %s",
+        "['fit.py', '--api-key', '%s']",
+        "using hf_%s now",
+        "git clone with ghp_%s",
+        "Incorrect API key provided: sk-proj-%s.",
+        '{"msg": "m", "env": {"HF_TOKEN": "%s"}}',
+    ],
+)
+def test_what_ml_jobs_leak_is_masked(line):
+    secret = "Zq7wXy9AbCdEfGh1JkLmNoP3"
+    said = json.dumps(decode(line % secret, sink__redact="true"))
+    assert secret not in said
+    assert "[REDACTED]" in said
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "tokens=512 max_tokens=512 num_token=7 token=5 ms/token: 3.5",
+        "eos_token=</s> pad_token='[PAD]' bos_token=start hub_token=None",
+        "next token: international",
+        "s/token=0.0123456s inter_token: 12ms SORT_KEY=ts --batch-token 4096",
+        "pod sk-inference-worker-7d9f8 ready",
+        "--max-tokens 512 --eos-token end --token-budget 5 --password --verbose",
+        "hf_hub_download task-0123456789abcdef0123 sk-learn sort_key=length",
+        '{"msg": "m", "eos_token": "end", "token": 7, "cache_key": "abc"}',
+    ],
+)
+def test_a_models_tokens_are_no_secrets(line):
+    assert decode(line, sink__redact="true") == decode(line)

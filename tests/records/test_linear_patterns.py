@@ -13,7 +13,8 @@ import pytest
 from logsidecar import ray, records
 from logsidecar.globs import Globs
 from logsidecar.inspection import logs
-from logsidecar.records import redaction, traces
+from logsidecar.records import formats, grammars, redaction
+from logsidecar.records.formats import deaths, heads, traces
 from tests.support.scale import scaled
 
 # That is 5,000,000,000 steps for a quadratic pattern, and milliseconds for a linear one.
@@ -22,21 +23,22 @@ TOO_MUCH_CPU_S = 1
 ALPHABET = "a1 A.:-\t/("
 # These are only ever tried at the start of a text.
 ANCHORED = {"_DIRECT_FILE", "_FOLLOWED", "_WORKER_OUTPUT", "_USUAL_STAMPS", "_CLOCK", "_HEADINGS"}
-ANCHORED |= {"_PREFIX", "_SECRET_VARIABLE"}
+ANCHORED |= {"_SOURCE", "_RUN", "_PARTS", "_SERVE_LINE", "_SECRET_VARIABLE", "_TRACEBACK"}
 
 
 def built_in_patterns():
     names = ["ray", "globs", "settings.values", "delivery.sinks.objects.bucket"]
     modules = [f"logsidecar.{name}" for name in names]
-    for package in (records, logs):
+    for package in (records, formats, logs):
         modules += [m.name for m in pkgutil.iter_modules(package.__path__, f"{package.__name__}.")]
     for module in modules:
         for name, value in vars(importlib.import_module(module)).items():
             if isinstance(value, re.Pattern):
                 yield value.fullmatch if name in ANCHORED else value.findall
-    steps = [*traces._OPENINGS, *(step for steps in traces._STEPS.values() for step in steps)]
+    steps = [*grammars.OPENINGS, *(step for steps in grammars.STEPS.values() for step in steps)]
     yield from (re.compile(pattern).match for pattern, *_ in steps)
-    yield traces.Traces(None)._starts.findall
+    yield from (re.compile(row.pattern).match for row in (*heads.HEADS, *deaths.NOTICES))
+    yield from (re.compile(f"(?m){row.cause}").findall for row in traces.TRACES if row.cause)
     yield from (re.compile(pattern).findall for _, pattern in redaction._BUILT_IN)
     yield from (re.compile(pattern).fullmatch for _, pattern in ray._NAMES)
     yield Globs(["*a*a*a*b", "a/**/a*/*a*b"])._paths.match
@@ -49,7 +51,7 @@ def example(items, choose):
             yield chr(value)
         elif kind in (_parser.ANY, _parser.IN, _parser.NOT_LITERAL):
             fits = _compiler.compile(_parser.SubPattern(_parser.State(), [(kind, value)])).match
-            fitting = list(filter(fits, ALPHABET)) or list(filter(fits, map(chr, range(256))))
+            fitting = list(filter(fits, ALPHABET)) or list(filter(fits, map(chr, range(0x2600))))
             yield choose(fitting)
         elif kind is _parser.BRANCH:
             yield from example(choose(value[1]), choose)

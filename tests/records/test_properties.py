@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from logsidecar.records.model import MAX_RECORD_BYTES
-from tests.records.decoding import WORKER, Follower, decode, messages
-from tests.records.trace_samples import TRACES
+from tests.records.decoding import SESSION, WORKER, Follower, decode, messages
+from tests.records.trace_samples import TRACES, prefixed
 from tests.support.scale import scaled
 from tests.support.sidecar import REPOSITORY
 
@@ -32,6 +32,7 @@ ODDITIES = [
 LARGE = ["é" * (MAX_RECORD_BYTES // 2 - 2), '  File "a.py", line 1, in f\n' * 2100]
 OPTIONS = [
     {},
+    {"file": f"{SESSION}/logs/monitor.log"},
     {"multiline": r"^\S"},
     {"multiline": "off", "parse": "off"},
     {"sink__repeats": "1m", "sink__rate_limit": 5, "sink__drop": "Key", "sink__redact": "true"},
@@ -43,7 +44,7 @@ def texts(*kinds):
 
 
 def assert_same_in_any_pieces(data, seed, options):
-    options = options | {"file": WORKER, "timezone": "America/Los_Angeles"}
+    options = {"file": WORKER, "timezone": "America/Los_Angeles"} | options
     follower, chance, records, start = Follower(**options), random.Random(seed), [], 0
     while start < len(data):
         size = chance.choice([1, 2, 7, 60, 500]) * (1 + len(data) // 5000)
@@ -63,6 +64,16 @@ def assert_same_in_any_pieces(data, seed, options):
 )
 def test_chunk_boundaries_and_restarts_change_nothing(text, encoding, seed, options):
     assert_same_in_any_pieces(text.encode(encoding), seed, options)
+
+
+@pytest.mark.parametrize("before", ["", "3: ", "ERROR 03-01 14:30:05 [core.py:710] "])
+def test_a_trace_is_found_in_the_middle_of_a_chunk_as_at_its_end(before):
+    for trace, _ in TRACES.values():
+        lines = f"{prefixed(before, trace)}\na\nb\nc\n".splitlines(keepends=True)
+        for first in range(len(lines)):
+            follower = Follower()
+            records = [each for line in lines[first:] for each in follower.write(line)]
+            assert records + follower.finish() == decode("".join(lines[first:]))
 
 
 @settings(max_examples=40)
@@ -89,7 +100,7 @@ def test_damaged_lines_and_binary_data_crash_nothing(options):
     for _ in range(20_000):
         position = chance.randrange(len(data))
         data[position] = chance.choice([chance.randrange(256), *b'0129:"[{-e'])
-    records = decode(bytes(data) + chance.randbytes(300_000), file=WORKER, **options)
+    records = decode(bytes(data) + chance.randbytes(300_000), **{"file": WORKER} | options)
     assert records
     assert all(len(record["time"]) == 27 for record in records)
 

@@ -1,3 +1,5 @@
+import json
+
 import pytest
 
 from logsidecar import ray
@@ -83,3 +85,39 @@ def test_a_reader_that_starts_after_the_markers_has_them():
     follower.context = follower.pipeline.context_at(cut_away, ray.markers_after(cut_away, {}))
     (record,) = follower.write("a\n")
     assert (record["job_id"], record["task_name"]) == ("01000000", "b")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "annotations_7.log",
+        "runtime_env.log",
+        "ray_process_exit.log",
+        "debug_state.txt",
+        "tpu_logs/a.log",
+    ],
+)
+def test_each_of_rays_rarer_files_has_a_component(name):
+    assert decode("text\n", file=f"{SESSION}/logs/{name}")[0]["component"]
+
+
+def test_an_event_gives_the_ids_of_those_it_is_about():
+    ids = {"worker_id": "ab", "job_id": "02000000", "submission_id": "zoo"}
+    line = json.dumps({"message": "m", "custom_fields": ids | {"node_id": "cd"}, "pid": "286"})
+    (record,) = decode(line, file=f"{SESSION}/logs/events/event_RAYLET.log")
+    assert record.items() >= ids.items()
+    assert "job_id" not in decode(line)[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "request_id"),
+    [
+        ("INFO 2026-12-25 20:51:28,290 shop_Model 73uylcmm a459-9f22 -- GET / 200", "a459-9f22"),
+        ("(ServeReplica:a:B pid=4) ERROR 2026-12-25 20:51:28,290 a_B 73uylcmm r1 -- failed", "r1"),
+        ("INFO 2026-12-25 20:51:27,229 shop_Model 73uylcmm -- a -- b", None),
+        ('{"message": "m", "request_id": "r2"}', "r2"),
+    ],
+)
+def test_serves_lines_give_their_request(line, request_id):
+    (record,) = decode(line, file=f"{SESSION}/logs/serve/replica_shop_Model_73uylcmm.log")
+    assert record.get("request_id") == request_id

@@ -139,6 +139,52 @@ created by main.start in goroutine 1
 exit status 2"""
 
 
+C10 = """\
+[E301 14:30:05.120482913 ProcessGroupNCCL.cpp:1895] terminated with exception: CUDA error: lost
+CUDA kernel errors might be asynchronously reported at some other API call.
+
+Exception raised from check at CUDAException.cpp:43 (most recent call first):
+frame #0: c10::Error::Error(std::string) + 0x96 (0x7f10aa0011b6 in libc10.so)
+frame #1: clone + 0x44 (0x7f10bb303a04 in libc.so.6)"""
+
+TORCHRUN = f"""\
+{PYTHON.rpartition(chr(10))[0]}
+torch.distributed.elastic.multiprocessing.errors.ChildFailedError:
+{"=" * 30}
+fit.py FAILED
+{"-" * 30}
+Root Cause (first observed failure):
+[0]:
+  rank      : 1 (local_rank: 1)
+  exitcode  : -9 (pid: 4101)
+{"=" * 30}"""
+
+RICH = """\
+╭─────────── Traceback (most recent call last) ────────────╮
+│ /srv/job/fit.py:31 in main                               │
+╰──────────────────────────────────────────────────────────╯
+ValueError: expected 3 channels"""
+
+NCCL = f"""\
+{PYTHON.rpartition(chr(10))[0]}
+torch.distributed.DistBackendError: NCCL error in: NCCLUtils.hpp:275, unhandled system error
+ncclSystemError: System call (e.g. socket, malloc) or external library call failed.
+Last error:
+socketStartConnect: Connect to 10.0.0.4<4121> failed"""
+
+RUST = """\
+thread 'main' panicked at src/main.rs:2:5:
+no shard
+note: run with `RUST_BACKTRACE=1` environment variable to display a backtrace"""
+
+GLIBC = """\
+*** Error in `./solve': free(): invalid pointer: 0x0000000001c2f010 ***
+======= Backtrace: =========
+/lib64/libc.so.6(+0x81329)[0x7f3a1c2b9329]"""
+
+ZAP = "2026-03-01T14:30:05.120Z\tERROR\tno luck\nmain.(*Pool).Resize\n\t/src/pool.go:88"
+
+
 def prefixed(prefix, trace):
     return "\n".join(prefix + line for line in trace.split("\n"))
 
@@ -160,15 +206,27 @@ TRACES = {
     "actor died": (ACTOR_DIED, "error"),
     "syntax error": (SYNTAX_ERROR, "error"),
     "relayed by the driver": (prefixed("(Trainer pid=463, ip=10.0.0.4) ", CHAIN), "error"),
-    "torchrun": (prefixed("[rank3]: ", PYTHON), "error"),
+    "c10": (C10, "error"),
+    "terminate": ("terminate called after throwing an instance of 'E'\n  what():  no", "fatal"),
+    "torchrun": (TORCHRUN, "error"),
+    "nccl": (NCCL, "error"),
+    "rich": (RICH, "error"),
+    "asyncio": (f"Task exception was never retrieved\nfuture: <Task finished>\n{PYTHON}", "error"),
+    "warning": ("fit.py:12: FutureWarning: going away\n  warnings.warn(", "warning"),
+    "rust": (RUST, "fatal"),
+    "node abort": ("FATAL ERROR: heap out of memory\n 1: 0xa11000 node::Abort() [node]", "fatal"),
+    "glibc": (GLIBC, "fatal"),
+    "zap": (ZAP, "error"),
+    "vllm": (prefixed("(Core pid=70) ERROR 03-01 14:30:05 [core.py:710] ", CHAIN), "error"),
+    "of a rank": (prefixed("[rank3]: ", PYTHON), "error"),
     "faulthandler": (FAULTHANDLER, "fatal"),
     "faulthandler timeout": (FAULTHANDLER_TIMEOUT, "error"),
     "failed check": (FAILED_CHECK, "fatal"),
-    "sigsegv": (SIGSEGV, "fatal"),
+    "signal": (SIGSEGV, "fatal"),
     "sigsegv logged": (SIGSEGV_LOGGED, "fatal"),
     "ucx": (UCX, "fatal"),
     "open mpi": (OPEN_MPI, "fatal"),
-    "java": (JAVA, "error"),
+    "java and node": (JAVA, "error"),
     "java logged": (f"2026-12-25 02:20:00.910 ERROR [main] App - no luck\n{JAVA}", "error"),
     "go": (GO, "fatal"),
 }

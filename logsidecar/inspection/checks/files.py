@@ -8,8 +8,10 @@ from collections.abc import Iterator
 
 from logsidecar.direct import is_direct_file
 from logsidecar.inspection.checks import Finding
+from logsidecar.inspection.logs import caveats
 from logsidecar.inspection.places.volume import Volume
 from logsidecar.inspection.places.volume_reader import VolumeReader
+from logsidecar.records import Pipeline
 from logsidecar.rotation import policy
 from logsidecar.rotation.diagnosis import diagnose, refuse_hard_link
 from logsidecar.rotation.syscalls import Abilities
@@ -31,6 +33,8 @@ def check_files(settings: Settings, abilities: Abilities) -> Iterator[Finding]:
             if not reader.saved.closed and os.path.lexists(settings.dir / reader.path):
                 for finding in _prospects(settings, abilities, reader):
                     groups[finding].append(reader)
+        if advice := caveats.about_zone(Pipeline(settings), volume.readers()):
+            yield Finding("warning", *advice)
     if links := sorted(volume.selection.symlinks):
         fix = f"set {PREFIX}DIR to a directory that holds the files themselves"
         yield _about(links, Finding("note", "would be passed over, being symlinks", fix))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from logsidecar.inspection import CannotInspect
-from logsidecar.inspection.logs import gaps, originals, record_view, scan, search
+from logsidecar.inspection.logs import caveats, gaps, originals, record_view, scan, search
 from logsidecar.inspection.logs.entries import Entry
 from logsidecar.inspection.logs.error_view import error_document, error_lines
 from logsidecar.inspection.logs.errors import distinct_errors
@@ -104,6 +104,10 @@ class Answer:
 
     def _list_errors(self, readers: Sequence[Reader]) -> None:
         errors = distinct_errors(search.search(self._scanner, readers))
+        if expiry := caveats.about_expiry(self._query, self._place, readers):
+            logger.warning(expiry)
+        if advice := caveats.about_zone(self._scanner.pipeline, readers):
+            logger.warning("; ".join(advice))
         if not errors:
             logger.info(f"no crash or error in {count_files(len(readers))}")
         elif self._form.json:

@@ -139,16 +139,22 @@ def _times(decoded: Decoded, marks: Sequence[Mark]) -> tuple[list[int], int]:
 
 def sample_times(pipeline: Pipeline, reader: Reader, offset: int) -> list[int]:
     """The times of a few records that start after the offset. Empty if there is no telling."""
+    times, stamped = sample(pipeline, reader, offset)
+    return times[:stamped] or times
+
+
+def sample(pipeline: Pipeline, reader: Reader, offset: int) -> tuple[list[int], int]:
+    """Those times, and how many there are up to the last record with a stamp."""
     for size in (SMALL_CHUNK_BYTES, CHUNK_BYTES):
         found = reader.read(offset, size)
         if isinstance(found, Missing):
             break
-        start = found.data.find(b"\n") + 1
+        start = found.data.find(b"\n") + 1 if offset else 0
         context = pipeline.context_at(reader.head, NOTHING)
         timing = Timing(time.time_ns(), 0, 0, final=offset + size >= reader.end)
         chunk = offset + start, found.data[start:], found.marks
         decoded = pipeline.decode(reader.stream, chunk, context, timing)
         times, stamped = _times(decoded, found.marks)
-        if start and times:
-            return times[:stamped] or times
-    return []
+        if (start or not offset) and times:
+            return times, stamped
+    return [], 0

@@ -6,7 +6,7 @@ from typing import Any
 
 from logsidecar.inspection.logs.errors import DistinctError
 from logsidecar.inspection.logs.times import format_time
-from logsidecar.inspection.terminal import Terminal, clipped, plain
+from logsidecar.inspection.terminal import Terminal, clipped, plain, shortened
 from logsidecar.names import readable_name
 
 _NAMED_WORKERS = 4
@@ -20,7 +20,7 @@ def error_lines(
     width = terminal.columns and terminal.columns - indent
     for error, count in zip(errors, counts, strict=True):
         place = f"  at {plain(error.place)}" if error.place else ""
-        headline = clipped(plain(error.headline), width and max(width - len(place), width // 2))
+        headline = shortened(plain(error.headline), width and max(width - len(place), width // 2))
         place = clipped(place, width and width - len(headline))
         kind = f"{count} {error.level}  ".rjust(indent)
         kind = terminal.paint(kind, "alarm" if error.level == "fatal" else "red")

@@ -78,6 +78,10 @@ class Bucket:
             copy = os.path.abspath(url[7:]) if url.startswith("file://") else None
             self._store: ObjectStore = LocalStore(copy) if copy else open_store(url, options)
 
+    def expired_until_ns(self) -> int:
+        """What a bucket's own rules have deleted leaves no trace."""
+        return 0
+
     def close(self) -> None:
         self._downloads.clear()
 

@@ -53,6 +53,9 @@ class Volume:
             os.close(self._descriptors.popitem()[1])
         self.state.close()
 
+    def expired_until_ns(self) -> int:
+        return int(self.state.read(tables.meta).get("expired_until_ns", 0))
+
     def forget_closed_before(self, since_ns: int) -> None:
         """An archive may hold more streams than the sidecar's container has memory for."""
         self._since_ns, self._synced = since_ns, None

@@ -282,6 +282,9 @@ class Catalog(Ledger):
         self.parking.wake_in(segment)
         for piece in list(segment.pieces):
             self.remove_range(piece, range(piece.start, piece.end), reason, dropped=dropped)
+        self.meta["expired_until_ns"] = max(
+            self.meta.get("expired_until_ns", 0), segment.created_ns
+        )
         self.totals.expired_bytes += segment.size  # of streams that have left memory
         del self.segments[segment.name]
         self._changes.segments.discard(segment)
