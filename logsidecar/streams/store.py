@@ -40,7 +40,7 @@ class Store:
                 catalog.meta.setdefault("first_run_ns", waiting_since_ns)
             selection = Selection(settings)
             selection.names_symlinks = True
-            room = self.room_for(settings.max_files)
+            room = self.room_for(self._max_files(is_holding_back=False))
             self.discovery = Discovery(catalog, self.live, selection, own_output, room)
             held.callback(self.discovery.close)
             self._first_scan()
@@ -48,10 +48,13 @@ class Store:
 
     @property
     def max_files(self) -> int:
+        return self._max_files(is_holding_back=self.discovery.is_holding_back)
+
+    def _max_files(self, *, is_holding_back: bool) -> int:
         """A third less while thousands of files wait, since working them off takes memory too."""
         has_parked = any(each.streams for each in self.catalog.parking.backlogs.values())
-        is_behind = has_parked or self.discovery.is_holding_back
-        return self.settings.max_files - is_behind * (self.settings.max_files // 3)
+        usual = self.settings.max_files
+        return usual - usual // 3 if has_parked or is_holding_back else usual
 
     def room_for(self, max_files: int) -> int:
         """Beyond this many live files, new ones wait."""

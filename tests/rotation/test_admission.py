@@ -6,6 +6,7 @@ import pytest
 
 from logsidecar.rotation.admission import Admission
 from tests.rotation.test_budget import worker
+from tests.streams.test_parking import finish_files
 from tests.support.stores import Clock, open_store
 from tests.support.writers import append
 
@@ -55,3 +56,17 @@ def test_running_workers_do_not_wait_for_dead_ones(logs, monkeypatch):
         live = {stream.path for stream in store.catalog.live()}
     assert running <= live
     assert len(live) <= 13
+
+
+@pytest.mark.parametrize(("parked", "let_in"), [(0, 14), (2, 11)])
+def test_a_start_with_a_backlog_of_removed_files_lets_in_fewer(logs, monkeypatch, parked, let_in):
+    monkeypatch.setattr("logsidecar.streams.state.parking.AWAKE", 1)
+    with open_store(logs, max_files=9, sink="stdout") as store:
+        store.catalog.new_sinks.clear()
+        for _ in range(1 + parked):
+            segment, _ = finish_files(store.catalog, 1)
+            append(store.settings.state_dir / segment, b"x")
+    for number in range(40):
+        append(logs / worker(number), b"")
+    with open_store(logs, max_files=9, sink="stdout") as store:
+        assert store.catalog.live_count == let_in
