@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import random
 import time
 from collections.abc import Iterator
@@ -26,6 +27,7 @@ class Backoff:
         self._warnings = Warnings(__name__)
         self._pause_s = _FIRST_PAUSE_S
         self._draining = asyncio.Event()
+        self._left_garbage = False
         totals.failing = False
 
     def hurry(self) -> None:
@@ -37,14 +39,22 @@ class Backoff:
 
         A pipe that nobody reads gives no error, and a hung server none for a long time.
         """
+        if self._left_garbage:
+            # An error and the frames that it passed form a cycle, which holds the whole batch. The
+            # collector counts objects and not bytes, so by itself it would come too late.
+            self._left_garbage = False
+            gc.collect()
         message = f"sink {self._name} has not finished taking a batch in {_STALLED_AFTER_S}s"
         later = asyncio.get_running_loop().call_later
         timer = later(_STALLED_AFTER_S, self._warnings.warn, "stalled", message)
         try:
             yield
-        except (Outage, Rejected):
+        except Rejected:
             raise
         except Exception as error:
+            self._left_garbage = True
+            if isinstance(error, Outage):
+                raise
             raise self.outage_for_bug(error) from None
         finally:
             timer.cancel()

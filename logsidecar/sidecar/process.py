@@ -38,6 +38,7 @@ _AFTER_STATE_LOSS_S = 1
 _M_ARENA_MAX = -8
 # The kubelet may send SIGKILL 2 s after SIGTERM.
 _TELL_EVERY_S = 1
+_COLLECT_EVERY_S = 60
 
 
 def run(settings: Settings, argv: Sequence[str]) -> NoReturn:
@@ -46,16 +47,23 @@ def run(settings: Settings, argv: Sequence[str]) -> NoReturn:
         signal.signal(number, signal.SIG_IGN)
     # A cut's thread needs the interpreter between its system calls, while the writer runs on.
     sys.setswitchinterval(0.0005)
-    # A batch makes many lists and no cycles.
+    # A batch makes many lists, and cycles only when it fails.
     gc.set_threshold(50_000)
     # glibc would give each thread a heap of its own, and keep a segment's buffers in every one.
     if mallopt := getattr(files.LIBC, "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)
 
     async def main() -> NoReturn:
+        asyncio.get_running_loop().call_later(_COLLECT_EVERY_S, _collect_garbage)
         await _Process(fit_budget(settings), argv).live()
 
     asyncio.new_event_loop().run_until_complete(main())
+
+
+def _collect_garbage() -> None:
+    """In a steady state no threshold is ever reached, yet errors leave cycles behind."""
+    asyncio.get_running_loop().call_later(_COLLECT_EVERY_S, _collect_garbage)
+    gc.collect()
 
 
 class _Process:

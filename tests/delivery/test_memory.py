@@ -1,5 +1,6 @@
 """No content and no refusal makes a batch outgrow the manifests' 128 MiB."""
 
+import itertools
 import json
 import sys
 
@@ -9,7 +10,7 @@ from logsidecar.units import MIB
 from tests.delivery.test_outages import refused
 from tests.faults.test_backlogs import SESSION, peak_mib, status
 from tests.support.sidecar import cli, wait_for
-from tests.support.writers import append, assert_same
+from tests.support.writers import append, assert_same, text
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
 NOT_FORKED = {"PYTHONHASHSEED": "0"}  # so that its memory is its own
@@ -45,6 +46,16 @@ def test_a_whole_batch_with_long_markers_is_set_aside(sidecars, logs, receiver):
     wait_until_counted(logs, "refused_records", 1)
     assert peak_mib(sidecar) < 90
     assert len(refused(logs)) == 4000
+
+
+@pytest.mark.parametrize("failure", [503, 400], ids=["an outage", "a refusal"])
+def test_a_batch_that_failed_once_is_let_go(sidecars, logs, receiver, failure):
+    append(logs / "app.log", text("a", 0, 20_000) * 40)
+    answers = itertools.cycle([failure, 200, 200])
+    receiver.respond = lambda request: next(answers)
+    sidecar = sidecars.start(logs, env=NOT_FORKED, sink=receiver.url).ready()
+    wait_until_counted(logs, "delivered_records", 800_000)
+    assert peak_mib(sidecar) < 75
 
 
 def test_a_sink_that_refuses_everything_is_offered_a_bounded_batch(sidecars, logs, receiver):
