@@ -64,6 +64,8 @@ class TextFormatter:
         messages = list(run.messages)
         for index, extra in run.extras.items():
             messages[index] = with_details(messages[index], extra)
+            if extra.get("continued"):  # a group's part ends in the newline before the next part
+                messages[index] = messages[index].removesuffix("\n")
         if not (self._colour or self._times):
             return _prefixed("\n".join(messages), prefix, "") if messages else ""
         lines = []
