@@ -21,7 +21,7 @@ def test_it_resumes_where_it_stopped(sidecars, logs):
 
 def test_the_name_owns_the_cursor_and_a_new_sink_reads_the_archive(logs, tmp_path):
     first, moved, new = (tmp_path / name for name in ("first", "moved", "new"))
-    file = logs / SESSION / "raylet.out"
+    file = logs / SESSION / "job-driver-a.log"
     append(file, text("a", 0, 5000))
     assert cli("run", logs, "--once", rotate_bytes="32KiB", sink_a=first.as_uri()).returncode == 0
     assert segments(logs)

@@ -53,18 +53,20 @@ def test_logs_reads_it(old, name):
     assert_same(shown.splitlines(), numbered(name, 0, WRITTEN[name]))
 
 
-def test_a_batch_that_the_first_release_had_in_flight_is_finished_exactly(site, receiver):
+def test_a_batch_that_the_first_release_had_in_flight_is_sent_again_whole(site, receiver):
     """Never rebuild or edit this fixture either. cd332aa made all of it.
 
     It was killed while the second request of a batch hung. The batch ends in half a line that only
     silence had released, and more was written after it. `rest.ndjson` is what that release then
-    went on to send, from a copy.
+    went on to send, from a copy. It noted only how many records got through, and lines may be
+    grouped otherwise now, so the first request is repeated too.
     """
     fixture = FIXTURE.with_name("format-1-in-flight")
     shutil.copytree(fixture / "logs", site.logs, dirs_exist_ok=True)
     shutil.copytree(fixture / "state", site.state)
     site.once(sink=receiver.url)
-    assert_same(receiver.records, read_ndjson(fixture / "rest.ndjson"))
+    assert receiver.messages[:30] == [f"line {number}" for number in range(30)]
+    assert_same(receiver.records[30:], read_ndjson(fixture / "rest.ndjson"))
     assert receiver.messages[-4:] == ["line 59", "half a", " line", "the end"]
     site.assert_no_bad_news()
     status = json.loads(cli("status", site.logs, "--json", "--verify").stdout)

@@ -42,7 +42,8 @@ def test_a_stopped_sidecar(archived):
     assert (status["running"], status["stopped_cleanly"]) == (False, True)
     assert account["live_bytes"] + account["archived_bytes"] == len(WRITTEN)
     assert account["written_bytes"] == sink["delivered_bytes"] == len(WRITTEN)
-    assert (account["unseen_bytes"], sink["delivered_records"]) == (6, 12_000)
+    # In raylet.out, lines without a stamp are one group, which is split at 64 KiB.
+    assert (account["unseen_bytes"], sink["delivered_records"]) == (6, 12)
     assert status["verify"]["bytes"] == account["archived_bytes"] > 0
     assert disk["archive_bytes"] == sum(path.stat().st_blocks * 512 for path in segments(archived))
     assert disk["compression_ratio"] == round(account["archived_bytes"] / disk["archive_bytes"], 2)

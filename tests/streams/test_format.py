@@ -70,7 +70,13 @@ def test_what_is_written(state, logs, tmp_path):
     assert saved["sink:default"].keys() == {"totals", "in_flight"}
     assert saved["sink:default"]["totals"].keys() == set(SINK_TOTALS.split())
     in_flight = saved["sink:default"]["in_flight"]
-    assert in_flight.keys() - {"through"} == {"created_ns", "position", "steps", "records"}
+    assert in_flight.keys() - {"through"} == {
+        "created_ns",
+        "position",
+        "steps",
+        "records",
+        "starts",
+    }
     [(_, kind, start, end, timing)] = in_flight["steps"]
     assert (kind, start, end) == ("read", len(text("a", 0, 1000)), len(text("a", 0, 1010)))
     assert Timing._fields == ("now_ns", "silent_s", "held_s", "final")

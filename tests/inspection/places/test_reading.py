@@ -155,7 +155,7 @@ def test_a_damaged_segment_costs_only_itself(logs, cut_file, damage):
 
 
 def test_what_has_expired_is_no_failure(logs):
-    (ray_logs(logs) / "raylet.out").write_bytes(WRITTEN)
+    (ray_logs(logs) / worker(1)).write_bytes(WRITTEN)
     archive(logs)
     archive(logs, max_age="1ms")
     result = cli("logs", logs, "--raw", text=False)
