@@ -30,18 +30,21 @@ class Admission:
         has_removed = self._removed != catalog.totals.removed_files
         if not discovery.is_holding_back or has_removed:
             self._removed, self._moved_at = catalog.totals.removed_files, self._now()
-        if not discovery.is_holding_back and catalog.live_count <= settings.max_files:
+        if not discovery.is_holding_back and catalog.live_count <= self._store.max_files:
             self._raised = 0
         usual = self._store.room_for(self._store.max_files)
         discovery.max_live = max(usual, self._raised)
         if not discovery.is_holding_back:
             return
         patience_s = min(settings.finished_after + _PATIENCE_S, _LONGEST_WAIT_S)
-        one_step = catalog.live_count + usual
+        is_stalled = self._now() - self._moved_at > patience_s and not is_removing
+        one_step, whole = catalog.live_count + usual, self._store.room_for(settings.max_files)
         if not has_removed and discovery.max_live < one_step and self._all_must_stay():
             # Those that wait may be removable, so they too come in a step at a time.
             self._raise_to(one_step)
-        elif self._now() - self._moved_at > patience_s and not is_removing:
+        elif is_stalled and discovery.max_live < whole:
+            self._raise_to(whole)
+        elif is_stalled:
             self._raise_to(2 * discovery.max_live)
             message = f"{catalog.live_count} files are live and none can be removed"
             self._warnings.warn("stalled", f"{message}, so memory grows past what MAX_FILES allows")

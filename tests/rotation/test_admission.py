@@ -58,15 +58,36 @@ def test_running_workers_do_not_wait_for_dead_ones(logs, monkeypatch):
     assert len(live) <= 13
 
 
-@pytest.mark.parametrize(("parked", "let_in"), [(0, 14), (2, 11)])
-def test_a_start_with_a_backlog_of_removed_files_lets_in_fewer(logs, monkeypatch, parked, let_in):
+def leave_backlog(logs, monkeypatch, parked):
     monkeypatch.setattr("logsidecar.streams.state.parking.AWAKE", 1)
     with open_store(logs, max_files=9, sink="stdout") as store:
         store.catalog.new_sinks.clear()
         for _ in range(1 + parked):
             segment, _ = finish_files(store.catalog, 1)
             append(store.settings.state_dir / segment, b"x")
+
+
+@pytest.mark.parametrize(("parked", "let_in"), [(0, 14), (2, 11)])
+def test_a_start_with_a_backlog_of_removed_files_lets_in_fewer(logs, monkeypatch, parked, let_in):
+    leave_backlog(logs, monkeypatch, parked)
     for number in range(40):
         append(logs / worker(number), b"")
     with open_store(logs, max_files=9, sink="stdout") as store:
         assert store.catalog.live_count == let_in
+
+
+def test_with_a_backlog_running_workers_under_max_files_wait_only_once(logs, monkeypatch, caplog):
+    monkeypatch.setattr("logsidecar.streams.store._SPARE_FILES", 1)
+    leave_backlog(logs, monkeypatch, 2)
+    for number in range(22):
+        append(logs / worker(number), b"")
+    with open_store(logs, max_files=30, sink="stdout") as store:
+        admission = Admission(store, clock := Clock())
+        assert live_after(store, admission) == 21
+        clock.now += 60
+        assert live_after(store, admission) == 22
+        for number in range(22, 40):
+            admission.review()
+            append(logs / worker(number), b"")
+            assert live_after(store, admission) == min(number + 1, 31)
+    assert "memory grows" not in caplog.text
