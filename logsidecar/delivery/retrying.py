@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-import gc
 import random
 import time
 from collections.abc import Iterator
 
+from logsidecar import garbage
 from logsidecar.account import SinkTotals
 from logsidecar.concurrency import wait_until_set
 from logsidecar.delivery.sink import LastingOutage, Outage, Rejected
@@ -40,10 +40,7 @@ class Backoff:
         A pipe that nobody reads gives no error, and a hung server none for a long time.
         """
         if self._left_garbage:
-            # An error and the frames that it passed form a cycle, which holds the whole batch. The
-            # collector counts objects and not bytes, so by itself it would come too late.
-            self._left_garbage = False
-            gc.collect()
+            self._left_garbage = not garbage.collect()
         message = f"sink {self._name} has not finished taking a batch in {_STALLED_AFTER_S}s"
         later = asyncio.get_running_loop().call_later
         timer = later(_STALLED_AFTER_S, self._warnings.warn, "stalled", message)

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from logsidecar import ray
+from logsidecar import garbage, ray
 from logsidecar.concurrency import on_disk_thread
 from logsidecar.rotation import filesystems, policy, syscalls
 from logsidecar.rotation.copier import Copier, Copy
@@ -270,12 +270,13 @@ def _read_rest_and_truncate(fd: int, stream: Stream, under_way: bytes | None) ->
     start = position = layout.position(stream.end)
     size = files.current_status(fd).st_size  # a read that ends before this is not the last
     while position - start < _MAX_BEFORE_TRUNCATE:
-        data = os.pread(fd, _LAST_READ_BYTES, position)
-        if data.endswith(padding.PADDING) or (under_way and under_way in data):
-            return None
-        if len(data) < _LAST_READ_BYTES and position + len(data) >= size:
-            os.ftruncate(fd, 0)
-            return b"".join((*parts, data))
+        with garbage.put_off:  # what is written between these two calls is lost
+            data = os.pread(fd, _LAST_READ_BYTES, position)
+            if data.endswith(padding.PADDING) or (under_way and under_way in data):
+                return None
+            if len(data) < _LAST_READ_BYTES and position + len(data) >= size:
+                os.ftruncate(fd, 0)
+                return b"".join((*parts, data))
         if not data:
             return None
         parts.append(data)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import os
 import signal
@@ -12,6 +11,7 @@ import time
 from collections.abc import Sequence
 from typing import NoReturn
 
+from logsidecar import garbage
 from logsidecar.account import Report
 from logsidecar.command import FORWARDED_SIGNALS, Command
 from logsidecar.concurrency import wait_until_set
@@ -38,7 +38,6 @@ _AFTER_STATE_LOSS_S = 1
 _M_ARENA_MAX = -8
 # The kubelet may send SIGKILL 2 s after SIGTERM.
 _TELL_EVERY_S = 1
-_COLLECT_EVERY_S = 60
 
 
 def run(settings: Settings, argv: Sequence[str]) -> NoReturn:
@@ -47,23 +46,15 @@ def run(settings: Settings, argv: Sequence[str]) -> NoReturn:
         signal.signal(number, signal.SIG_IGN)
     # A cut's thread needs the interpreter between its system calls, while the writer runs on.
     sys.setswitchinterval(0.0005)
-    # A batch makes many lists, and cycles only when it fails.
-    gc.set_threshold(50_000)
     # glibc would give each thread a heap of its own, and keep a segment's buffers in every one.
     if mallopt := getattr(files.LIBC, "mallopt", None):
         mallopt(_M_ARENA_MAX, 1)
 
     async def main() -> NoReturn:
-        asyncio.get_running_loop().call_later(_COLLECT_EVERY_S, _collect_garbage)
+        garbage.keep_collecting()
         await _Process(fit_budget(settings), argv).live()
 
     asyncio.new_event_loop().run_until_complete(main())
-
-
-def _collect_garbage() -> None:
-    """In a steady state no threshold is ever reached, yet errors leave cycles behind."""
-    asyncio.get_running_loop().call_later(_COLLECT_EVERY_S, _collect_garbage)
-    gc.collect()
 
 
 class _Process:
@@ -167,7 +158,9 @@ class _Process:
             except StateLost as error:
                 log.warning("%s; starting anew, so sinks may get repeats", error)
                 all_is_new = True
-                await asyncio.wait([time_to_drain], timeout=_AFTER_STATE_LOSS_S)
+            del store
+            await asyncio.wait([time_to_drain], timeout=_AFTER_STATE_LOSS_S)
+            garbage.collect_everything()
 
     async def _wait_for_directory(self, time_to_drain: asyncio.Task[None]) -> bool:
         log.info("waiting for %s to appear, to start watching it", self._settings.dir)
@@ -195,7 +188,7 @@ class _Process:
             self._loops = loops = Loops(store, self._sinks)
             try:
                 async with loops.running(all_is_new=all_is_new):
-                    gc.freeze()
+                    garbage.pass_over_what_exists()
                     self._start_command()
                     if self._command or not self._settings.once:
                         await asyncio.shield(time_to_drain)

@@ -89,11 +89,24 @@ def test_files_wait_only_so_long_for_room_that_does_not_come(logs, monkeypatch):
     dead_workers(logs, range(1100))
     with open_store(logs, max_files=5, finished_after="10s") as store:
         admission = Admission(store, clock := Clock())
-        for waited_s, busy, live in ((14, False, 1005), (2, True, 1005), (0, False, 1100)):
+        # The first stall only gives back the third of MAX_FILES that was kept free.
+        steps = (14, False, 1005), (2, False, 1005), (16, True, 1005), (0, False, 1100)
+        for waited_s, busy, live in steps:
             clock.now += waited_s
             admission.review(is_removing=busy)
             store.discovery.scan()
             assert store.catalog.live_count == live
+
+
+def test_state_that_is_lost_again_and_again_is_not_kept_in_memory(sidecars, logs):
+    for number in range(3000):
+        append(logs / f"{number}.log", b"")
+    sidecar = sidecars.start(logs, env={"PYTHONHASHSEED": "0"}, sink="file:///dev/null").ready()
+    at_first = peak_mib(sidecar)
+    for starts in range(2, 6):
+        (logs / ".logsidecar/lock").unlink()
+        wait_for(lambda n=starts: sidecar.stderr.count("watching") == n)
+    assert peak_mib(sidecar) < at_first + 8
 
 
 def test_with_drop_oldest_and_churn_the_state_levels_off_and_every_drop_is_told_of(

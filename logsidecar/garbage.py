@@ -1,0 +1,43 @@
+"""When reference cycles are collected.
+
+An error forms a cycle with the frames that it passed, and these can hold a whole batch. Python
+counts objects and not bytes, so in a steady state it would collect too late or never.
+"""
+
+import asyncio
+import gc
+import threading
+
+_EVERY_S = 60
+
+# A collection stops every thread, for tens of milliseconds if there are many files.
+put_off = threading.Lock()
+
+
+def collect() -> bool:
+    """False if another thread has put it off."""
+    if is_free := put_off.acquire(blocking=False):
+        try:
+            gc.collect()
+        finally:
+            put_off.release()
+    return is_free
+
+
+def keep_collecting() -> None:
+    def again() -> None:
+        keep_collecting()
+        collect()
+
+    gc.set_threshold(50_000)  # a batch makes many lists, and cycles only when it fails
+    asyncio.get_running_loop().call_later(_EVERY_S, again)
+
+
+def pass_over_what_exists() -> None:
+    """Modules and the first files are most of the objects, and make each collection slow."""
+    gc.freeze()
+
+
+def collect_everything() -> None:
+    gc.unfreeze()
+    collect()
