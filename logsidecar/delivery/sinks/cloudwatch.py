@@ -15,7 +15,7 @@ from logsidecar.delivery.sinks.common.options import REMOTE_LIMITS, first_variab
 from logsidecar.delivery.sinks.common.stamps import MILLISECOND_NS, Window
 from logsidecar.records import dumps, json_objects
 from logsidecar.settings import Settings, SettingsError, SinkSettings
-from logsidecar.units import MIB
+from logsidecar.units import KIB, MIB
 
 _DAY_MS = 86_400_000
 _EVENT_OVERHEAD_BYTES = 26
@@ -31,7 +31,10 @@ class _Event(NamedTuple):
 
 
 class CloudWatchSink(HttpSink):
-    limits = REMOTE_LIMITS._replace(request_bytes=MIB, request_records=10_000)
+    # A request holds less text than this anyway, and AWS's library takes memory of its own.
+    limits = REMOTE_LIMITS._replace(
+        batch_bytes=768 * KIB, request_bytes=MIB, request_records=10_000
+    )
 
     def __init__(self, sink: SinkSettings, settings: Settings) -> None:
         group = sink.url.partition("://")[2]
