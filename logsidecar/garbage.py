@@ -25,12 +25,14 @@ def collect() -> bool:
 
 
 def keep_collecting() -> None:
+    later = asyncio.get_running_loop().call_later
+
     def again() -> None:
-        keep_collecting()
+        later(_EVERY_S, again)
         collect()
 
     gc.set_threshold(50_000)  # a batch makes many lists, and cycles only when it fails
-    asyncio.get_running_loop().call_later(_EVERY_S, again)
+    later(_EVERY_S, again)
 
 
 def pass_over_what_exists() -> None:

@@ -48,10 +48,11 @@ class Backoff:
             yield
         except Rejected:
             raise
+        except Outage:
+            self._left_garbage = True
+            raise
         except Exception as error:
             self._left_garbage = True
-            if isinstance(error, Outage):
-                raise
             raise self.outage_for_bug(error) from None
         finally:
             timer.cancel()
