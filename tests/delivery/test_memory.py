@@ -9,11 +9,10 @@ import pytest
 from logsidecar.units import MIB
 from tests.delivery.test_outages import refused
 from tests.faults.test_backlogs import SESSION, peak_mib, status
-from tests.support.sidecar import cli, wait_for
+from tests.support.sidecar import NOT_FORKED, cli, wait_for
 from tests.support.writers import append, assert_same, text
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
-NOT_FORKED = {"PYTHONHASHSEED": "0"}  # so that its memory is its own
 
 
 def long_markers_on_blank_lines(logs, character, count):

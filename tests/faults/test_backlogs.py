@@ -15,7 +15,7 @@ from logsidecar.inspection.status.verify import verify
 from logsidecar.rotation.admission import Admission
 from logsidecar.settings import load_settings
 from tests.support.scale import scaled
-from tests.support.sidecar import cli, messages, wait_for
+from tests.support.sidecar import NOT_FORKED, cli, messages, wait_for
 from tests.support.stores import Clock, open_store
 from tests.support.writers import append, assert_same, lines, text
 
@@ -52,8 +52,7 @@ def test_dead_files_wait_outside_memory_and_all_arrive_after_a_restart(
     count = scaled(2500, 20_000)
     dead_workers(logs, range(count))
     receiver.stop()
-    # Not forked, so that its memory is its own.
-    settings = {"sink": receiver.url, "env": {"PYTHONHASHSEED": "0"}, **CHURN}
+    settings = {"sink": receiver.url, "env": NOT_FORKED, **CHURN}
     first = sidecars.start(logs, drain_timeout="0.5s", **settings)
     wait_until_removed(logs)
     assert peak_mib(first) < 75
@@ -101,11 +100,12 @@ def test_files_wait_only_so_long_for_room_that_does_not_come(logs, monkeypatch):
 def test_state_that_is_lost_again_and_again_is_not_kept_in_memory(sidecars, logs):
     for number in range(3000):
         append(logs / f"{number}.log", b"")
-    sidecar = sidecars.start(logs, env={"PYTHONHASHSEED": "0"}, sink="file:///dev/null").ready()
+    sidecar = sidecars.start(logs, env=NOT_FORKED, sink="file:///dev/null").ready()
     at_first = peak_mib(sidecar)
     for starts in range(2, 6):
         (logs / ".logsidecar/lock").unlink()
-        wait_for(lambda n=starts: sidecar.stderr.count("watching") == n)
+        sidecar.wait_until_said("watching", times=starts)
+        assert sidecar.stderr.count("watching") == starts
     assert peak_mib(sidecar) < at_first + 8
 
 

@@ -17,6 +17,7 @@ from tests.support.forks import Forked
 
 REPOSITORY = Path(__file__).parents[2]
 LOGSIDECAR = (sys.executable, "-m", "logsidecar")
+NOT_FORKED = {"PYTHONHASHSEED": "0"}  # as `env`, so that a sidecar's memory is its own
 
 
 def wait_for(condition, what="a condition", timeout=60, pause=0.02):
@@ -84,9 +85,12 @@ class Sidecar:
     def stderr(self):
         return self.stderr_path.read_text(errors="replace")
 
-    def wait_until_said(self, text):
-        wait_for(lambda: self.process.poll() is not None or text in self.stderr, repr(text), 180)
-        assert text in self.stderr, self.stderr
+    def wait_until_said(self, text, times=1):
+        def has_said():
+            return self.stderr.count(text) >= times
+
+        wait_for(lambda: self.process.poll() is not None or has_said(), repr(text), 180)
+        assert has_said(), self.stderr
         return self
 
     def ready(self):
