@@ -20,7 +20,7 @@ from benchmarks.process import Failed
 from benchmarks.table import Table
 
 PARTS = (
-    *("forwarding", "sinks", "loki_bytes", "distant", "start", "idle"),
+    *("forwarding", "trickle", "options", "sinks", "loki_bytes", "distant", "start", "idle"),
     *("writer", "ray_print", "rotation", "capacity", "scaling"),
 )
 
@@ -61,7 +61,7 @@ def _conditions(bench: Bench) -> Table:
 def main(
     parts: tuple[str, ...], scale: float, directory: str, json_path: Path | None, update_docs: bool
 ) -> None:
-    """Measure logsidecar and its peers. All parts take about 12 minutes, on Linux."""
+    """Measure logsidecar and its peers. All parts take about 18 minutes, on Linux."""
     results: dict[str, object] = {}
     failed = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up

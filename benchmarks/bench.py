@@ -31,6 +31,7 @@ class Bench:
         self.root = root
         self.scale = scale
         self.rotate_bytes = self.count(100 * MIB, 256 * KIB)  # the default, at full scale
+        self.runs = 1 if scale < 0.1 else 3  # of which the median counts
 
     def count(self, full: int, least: int = 1) -> int:
         return max(round(full * self.scale), least)
@@ -72,7 +73,11 @@ class Bench:
 
     @cached_property
     def text(self) -> Corpus:
-        return corpus.text(self.root / "text", self.count(2_000_000, 8000))
+        return corpus.text(self.root / "text", self.count(1_500_000, 8000))
+
+    @cached_property
+    def ml(self) -> Corpus:
+        return corpus.ml(self.root / "ml", self.count(1_000_000, 8000))
 
     @cached_property
     def json_lines(self) -> Corpus:
@@ -80,7 +85,7 @@ class Bench:
 
     @cached_property
     def ray_directory(self) -> Corpus:
-        return corpus.ray_directory(self.root / "ray", self.count(1_000_000, 2000))
+        return corpus.ray_directory(self.root / "ray", self.count(500_000, 2000))
 
     @cached_property
     def pool(self) -> Path:

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.lines import Format, Text
+from benchmarks.lines import Format, Text, has_level
 
 FILES = 16
 LINES_PER_TRACEBACK = 500
 RAY_SESSION = "session_2026-01-02_03-04-05_678901_7"
 _RAY_WORKERS = 60
 _LINES_PER_TASK = 200
+MARKERS = (":job_id:01000000\n", ":actor_name:Trainer\n")
 
 
 @dataclass
@@ -19,9 +20,17 @@ class Corpus:
     lines: int = 0
     records: int = 0  # once grouped; their serial numbers count up from 0
     size: int = 0
+    markers: int = 0  # lines that only logsidecar reads and leaves out
+    with_level: int = 0  # records
 
     def add(self, name: str, lines: int, form: Format, *, tracebacks: bool = True) -> None:
         self.write(name, self.generate(Text(self.records), lines, form, tracebacks=tracebacks))
+
+    def add_worker(self, index: int, lines: int, form: Format, *, tracebacks: bool = True) -> None:
+        records = self.generate(Text(self.records), lines, form, tracebacks=tracebacks)
+        self.write(_worker_name(index), [*MARKERS, *records])
+        self.markers += len(MARKERS)
+        self.with_level += sum(map(has_level, records))
 
     def generate(self, text: Text, lines: int, form: Format, *, tracebacks: bool) -> list[str]:
         records: list[str] = []
@@ -46,17 +55,28 @@ class Corpus:
         self.size += len(data)
 
 
+def _worker_name(index: int) -> str:
+    return f"{RAY_SESSION}/logs/worker-{Text(index).hex(56)}-01000000-{321 + index}.out"
+
+
 def text(directory: Path, lines: int, files: int = FILES) -> Corpus:
     corpus = Corpus("text", directory)
     for index in range(files):
-        corpus.add(f"app-{index:05d}.log", lines // files, (Text.python, Text.cpp)[index % 2])
+        corpus.add_worker(index, lines // files, (Text.python, Text.cpp)[index % 2])
+    return corpus
+
+
+def ml(directory: Path, lines: int) -> Corpus:
+    corpus = Corpus("ml", directory)
+    for index in range(FILES):
+        corpus.add_worker(index, lines // FILES, Text.ml)
     return corpus
 
 
 def json_lines(directory: Path, lines: int) -> Corpus:
     corpus = Corpus("json", directory)
     for index in range(FILES):
-        corpus.add(f"app-{index:05d}.log", lines // FILES, Text.json, tracebacks=False)
+        corpus.add_worker(index, lines // FILES, Text.json, tracebacks=False)
     return corpus
 
 
@@ -69,7 +89,7 @@ def long_lines(directory: Path, lines: int, length: int) -> Corpus:
 
     corpus = Corpus("text", directory)
     for index in range(FILES):
-        corpus.add(f"app-{index:05d}.log", lines // FILES, form)
+        corpus.add_worker(index, lines // FILES, form)
     return corpus
 
 
@@ -96,8 +116,8 @@ def ray_directory(directory: Path, lines: int) -> Corpus:
     return corpus
 
 
-def worker_file(directory: Path) -> Path:
+def worker_file(directory: Path, index: int = 0) -> Path:
     """Where a Ray worker's stdout goes."""
-    path = directory / RAY_SESSION / "logs" / f"worker-{Text(0).hex(56)}-01000000-321.out"
+    path = directory / _worker_name(index)
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

@@ -1,4 +1,4 @@
-"""Seeded log text in Ray's formats. Each record has a serial number, for checking its arrival."""
+"""Seeded log text in several formats. Each record has a serial number, to check its arrival by."""
 
 import json
 import random
@@ -18,6 +18,12 @@ _WORDS = """
 """.split()  # noqa: SIM905 - a list would take a line a word
 _MODULES = ("node_manager", "worker_pool", "core_worker", "store", "trainer", "router", "utils")
 _LEVELS = ("INFO",) * 17 + ("DEBUG", "DEBUG", "WARNING")
+_NOT_ASCII = ("✅", "→", "µs", "模型已保存")
+
+
+def has_level(record: str) -> bool:
+    """Prints begin with a word in lower case, or with a dict."""
+    return not (record[0].islower() or record.startswith("{'"))
 
 
 class Text:
@@ -67,6 +73,30 @@ class Text:
         }
         return json.dumps(record) + "\n"
 
+    def vllm(self, serial: int, level: str = "") -> str:
+        stamp, level, module, number = self._head(level)
+        rate = self._random.randrange(90_000) / 10
+        text = f"Avg generation throughput: {rate} tokens/s, max_tokens={number}"
+        return f"{level} {stamp[5:19]} [{module}.py:{number}] {text}, {self.message(serial, 2)}\n"
+
+    def vllm_worker(self, serial: int, level: str = "") -> str:
+        return f"\x1b[1;36m(EngineCore_0 pid={self.pid})\x1b[0;0m {self.vllm(serial, level)}"
+
+    def loguru(self, serial: int, level: str = "") -> str:
+        stamp, level, module, number = self._head(level)
+        sign = "" if number % 4 else f"{self._random.choice(_NOT_ASCII)} "
+        head = f"{stamp.replace(',', '.')} | {level:8} | {module}:run:{number}"
+        return f"{head} - {sign}{self.message(serial)}\n"
+
+    def printed_dict(self, serial: int, level: str = "") -> str:
+        loss, norm, rate, epoch = (round(self._random.random(), 4) for _ in range(4))
+        figures = {"loss": loss, "grad_norm": norm, "learning_rate": rate / 1e4, "epoch": epoch}
+        return f"{figures | {'step': f'seq_{serial:08d}'}}\n"
+
+    def ml(self, serial: int, level: str = "") -> str:
+        """Each line is in any of the formats that a training or serving worker mixes."""
+        return (Text.python if level else self._random.choice(_ML))(self, serial, level)
+
     def traceback(self) -> str:
         frames = (
             f'  File "/home/ray/app/{module}.py", line {self._random.randrange(900)}, in {call}\n'
@@ -88,3 +118,7 @@ class Text:
 
 
 Format = Callable[[Text, int, str], str]
+_ML: tuple[Format, ...] = (
+    *(Text.python, Text.printed, Text.vllm),
+    *(Text.vllm_worker, Text.loguru, Text.printed_dict),
+)

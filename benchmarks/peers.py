@@ -4,6 +4,7 @@ import glob
 import os
 import subprocess
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -27,9 +28,9 @@ class Job(NamedTuple):
 Start = Callable[[Job, Receiver, Path], Process]
 
 
-def start_logsidecar(job: Job, receiver: Receiver, directory: Path) -> Process:
+def start_logsidecar(job: Job, receiver: Receiver, directory: Path, **others: str) -> Process:
     mode, compress = "auto" if job.parsed else "off", "gzip" if job.gzip else "none"
-    settings = {"parse": mode, "multiline": mode, "sink__compress": compress}
+    settings = {"parse": mode, "multiline": mode, "sink__compress": compress, **others}
     return logsidecar(job.corpus.directory, directory, None, sink=receiver.url, **settings)
 
 
@@ -40,8 +41,16 @@ def _section(title: str, *settings: str) -> str:
 _STAMP = r"(?<time>\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d+)"
 _TIME_FORMAT = "Time_Format %Y-%m-%d %H:%M:%S,%L"
 _PATTERNS = {
-    "text": rf"^\[?{_STAMP}\s(?<level>[A-Z]+) ",
-    "serve": rf"^(?<level>[A-Z]+) {_STAMP} ",
+    "text": (rf"^\[?{_STAMP}\s(?<level>[A-Z]+) ", _TIME_FORMAT),
+    "serve": (rf"^(?<level>[A-Z]+) {_STAMP} ", _TIME_FORMAT),
+    "vllm": (
+        r"^(?:\e\S+ pid=\d+\S+ )?(?<level>[A-Z]+) (?<time>\d\d-\d\d \d\d:\d\d:\d\d) ",
+        "Time_Format %m-%d %H:%M:%S",
+    ),
+    "loguru": (
+        rf"^{_STAMP.replace(',', '[.]')} \| (?<level>[A-Z]+) ",
+        _TIME_FORMAT.replace(",", "."),
+    ),
 }
 _FILE_NAME = (
     r"(?<session>session_[^/]+)/logs/(?:(?<component>[a-z-]+)-(?<worker_id>\h{56})"
@@ -50,8 +59,8 @@ _FILE_NAME = (
 _PARSERS = "".join(
     [
         *(
-            _section("PARSER", f"Name {name}", "Format regex", f"Regex {pattern}", _TIME_FORMAT)
-            for name, pattern in _PATTERNS.items()
+            _section("PARSER", f"Name {name}", "Format regex", f"Regex {pattern}", time_format)
+            for name, (pattern, time_format) in _PATTERNS.items()
         ),
         _section("PARSER", "Name json", "Format json", "Time_Key asctime", _TIME_FORMAT),
         _section("PARSER", "Name file", "Format regex", f"Regex {_FILE_NAME}"),
@@ -73,26 +82,31 @@ def _parser_filter(key: str, *parsers: str, preserve: bool = True) -> str:
     return _section("FILTER", "Name parser", "Match *", f"Key_Name {key}", *chosen, *keeps)
 
 
-def start_fluent_bit(job: Job, receiver: Receiver, directory: Path) -> Process:
-    """It is told each corpus's formats, where logsidecar has to find them out.
-
-    It has no Mem_Buf_Limit: with one, grouped records went missing whenever the input paused.
-    """
-    logs, kind = job.corpus.directory, job.corpus.name
-    paths = f"{logs}/*.log"
+def start_fluent_bit(
+    job: Job, receiver: Receiver, directory: Path, *, limit: str = "", flush_s: float = 0.2
+) -> Process:
+    """It is told each corpus's formats, where logsidecar has to find them out."""
+    logs, kind = job.corpus.directory / RAY_SESSION / "logs", job.corpus.name
+    paths = f"{logs}/*.*"
     reading, filters = ["multiline.parser traceback"], _parser_filter("log", "text")
     if not job.parsed:
         reading, filters = [], ""
     elif kind == "json":
         reading, filters = ["Parser json"], ""
+    elif kind == "ml":
+        filters = _parser_filter("log", "vllm", "text", "loguru")
     elif kind == "ray":
-        paths = f"{logs}/{RAY_SESSION}/logs/*.*,{logs}/{RAY_SESSION}/logs/*/*.*"
+        paths += f",{logs}/*/*.*"
         filters = _parser_filter("log", "text", "serve", "json") + _parser_filter("file", "file")
-    service = _section("SERVICE", "Flush 0.2", "Grace 1", "Log_Level warn", "Parsers_File parsers")
+    if limit:
+        reading.append(f"Mem_Buf_Limit {limit}")
+    service = _section(
+        "SERVICE", f"Flush {flush_s}", "Grace 1", "Log_Level warn", "Parsers_File parsers"
+    )
     tail = _section(
         "INPUT",
         *("Name tail", f"Path {paths}", "Read_from_Head On", "Path_Key file", "DB offsets.db"),
-        *("Buffer_Chunk_Size 256k", "Buffer_Max_Size 1M", *reading),
+        *("DB.locking On", "Buffer_Chunk_Size 256k", "Buffer_Max_Size 1M", *reading),
     )
     output = _section(
         "OUTPUT",
@@ -105,6 +119,7 @@ def start_fluent_bit(job: Job, receiver: Receiver, directory: Path) -> Process:
 
 
 def start_rsyslog(job: Job, receiver: Receiver, directory: Path) -> Process:
+    logs = job.corpus.directory / RAY_SESSION / "logs"
     (directory / "main.conf").write_text(f"""
         global(workDirectory="{directory}")
         module(load="imfile")
@@ -115,7 +130,7 @@ def start_rsyslog(job: Job, receiver: Receiver, directory: Path) -> Process:
             property(outname="message" name="msg" format="jsonf")
         }}
         main_queue(queue.size="20000" queue.dequeueBatchSize="4096" queue.workerThreads="1")
-        input(type="imfile" file="{job.corpus.directory}/*.log" tag="app" addMetadata="on")
+        input(type="imfile" file="{logs}/*.out" tag="app" addMetadata="on")
         action(type="omelasticsearch" server="127.0.0.1" serverport="{receiver.port}"
                template="record" bulkmode="on" maxbytes="4m")
     """)
@@ -127,6 +142,7 @@ def able_to_do(job: Job) -> dict[str, Start]:
     tools: dict[str, Start] = {"logsidecar": start_logsidecar}
     if FLUENT_BIT:
         tools["Fluent Bit"] = start_fluent_bit
+        tools["Fluent Bit, 32m"] = partial(start_fluent_bit, limit="32m")
     if RSYSLOG and not job.parsed and not job.gzip:
         tools["rsyslog"] = start_rsyslog
     return tools

@@ -87,6 +87,11 @@ class Process:
         peak = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{self.pid}/status").read_text())
         return int(peak[0]) * KIB
 
+    def written_bytes(self) -> int:
+        """So far, to files on a disk."""
+        counters = Path(f"/proc/{self.pid}/io").read_text()
+        return int(re.findall(r"^write_bytes: (\d+)", counters, re.MULTILINE)[0])
+
     def stop(self) -> Usage:
         """Its CPU time includes its start and its exit."""
         peak_bytes = self.peak_bytes()

@@ -11,8 +11,14 @@ from typing import Any
 from benchmarks.process import Failed, Process
 from benchmarks.tally import Tally, unpacked
 
-_GIVE_UP_S = 60
+# A tool is given up once it has neither sent nor worked for this long.
+_GIVE_UP_S = 5
+_WORK_S = 0.2
 _ANSWERS = {"_bulk": b'{"errors":false,"items":[]}', "/services/collector": b'{"code":0}'}
+
+
+class Incomplete(Failed):
+    """The tool went quiet before every record had arrived."""
 
 
 class Receiver(ThreadingHTTPServer):
@@ -30,7 +36,7 @@ class Receiver(ThreadingHTTPServer):
         self.delay_s = delay_s
         self.tally = Tally(expected or 0)
         self.size = 0  # of the bodies, as sent
-        self.json_lines = 0
+        self.requests = self.json_lines = 0
         self.with_level = 0
         self.first_at = self.last_at = 0.0
         self.last_body = b""
@@ -52,6 +58,7 @@ class Receiver(ThreadingHTTPServer):
             body = unpacked(packed)
             self.on_body(body)
             self.size += len(packed)
+            self.requests += 1
             self.json_lines += body.count(b"\n")
             self.with_level += body.count(b'"level":')
             serials = self.tally.add(body)
@@ -59,13 +66,18 @@ class Receiver(ThreadingHTTPServer):
                 self.arrived_at.update(dict.fromkeys(serials, arrived_at))
 
     def wait_for_all(self, tool: Process) -> None:
+        worked_at, cpu_s = time.monotonic(), tool.cpu_s()
+
         def is_over() -> bool:
-            silent_s = time.monotonic() - max(self.last_at, tool.started_at)
+            nonlocal worked_at, cpu_s
+            if tool.cpu_s() > cpu_s + _WORK_S:
+                worked_at, cpu_s = time.monotonic(), tool.cpu_s()
+            silent_s = time.monotonic() - max(self.last_at, worked_at)
             return self.tally.complete or silent_s > _GIVE_UP_S
 
         tool.wait_until(is_over, "delivered every record")
         if missing := self.tally.missing:
-            raise Failed(f"{missing} records never arrived. The tool said: {tool.said[-2000:]}")
+            raise Incomplete(f"{missing} records never arrived. It said: {tool.said[-2000:]}")
 
     def handle_error(self, request: Any, client_address: Any) -> None:
         if not isinstance(sys.exception(), ConnectionError):  # as when a tool is stopped

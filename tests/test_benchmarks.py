@@ -11,7 +11,7 @@ import pytest
 from benchmarks import chart, corpus, docs, receiver
 from benchmarks.__main__ import PARTS
 from benchmarks.bench import Bench
-from benchmarks.parts.forwarding import forward
+from benchmarks.parts.forwarding import Cost, best_of_each, forward
 from benchmarks.peers import Job, start_logsidecar
 from benchmarks.process import Failed, Process
 from benchmarks.table import Table
@@ -44,8 +44,8 @@ def test_each_part_gives_tables_that_have_a_place_in_the_docs(part, tmp_path):
 
 def test_a_tool_that_leaves_a_record_out_gets_no_figure(tmp_path, monkeypatch):
     logs = corpus.text(tmp_path / "logs", 160)
-    path = logs.directory / "app-00003.log"
-    path.write_text(path.read_text().partition("\n")[2])
+    path = corpus.worker_file(logs.directory, 3)
+    path.write_text("".join(path.read_text().splitlines(keepends=True)[:-1]))
 
     def start(job, to, directory):
         sidecar = start_logsidecar(job, to, directory)
@@ -55,6 +55,12 @@ def test_a_tool_that_leaves_a_record_out_gets_no_figure(tmp_path, monkeypatch):
 
     with pytest.raises(Failed, match="1 records never arrived"):
         forward(Bench(tmp_path, 1), Job(logs, parsed=True, gzip=True), start)
+
+
+def test_a_peer_is_quoted_at_its_better_setting_of_those_that_deliver_everything():
+    cheap, dear = Cost(1, 0, 0), Cost(2, 0, 0)
+    assert best_of_each({"a": dear, "a, limited": cheap, "b": dear}) == {"a": cheap, "b": dear}
+    assert best_of_each({"a": dear, "a, limited": None}) == {"a": dear}
 
 
 def test_without_a_cgroup_a_busy_process_is_stopped_and_let_go_in_turn(tmp_path):

@@ -11,7 +11,7 @@ _DELAY_S = 0.1
 
 
 def measure(bench: Bench) -> Iterator[Table]:
-    logs = corpus.text(bench.root / "distant", bench.count(500_000, 1000), files=1)
+    logs = corpus.text(bench.root / "distant", bench.count(200_000, 1000), files=1)
     table = Table("distant", {"Sink": "{}", "Lines a second": "{:,.0f}"})
 
     def add(name: str, delivery: Delivery) -> None:
