@@ -8,6 +8,7 @@ class StreamName(NamedTuple):
     id: str
     file: str  # its first path, relative to `root`; may hold surrogate escapes
     root: str  # DIR
+    host: str = ""  # on which it was written, if that is known
 
     @property
     def first_path(self) -> str:

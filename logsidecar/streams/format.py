@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import Any, NotRequired, TypedDict
 
 from logsidecar.account import SinkTotals, Totals
+from logsidecar.streams.hosts import Hosts
 from logsidecar.streams.model import FileId, Fingerprint, Layout, Mark, shared
 from logsidecar.streams.stream import Phase, Stream
 
@@ -81,6 +82,8 @@ class Meta(TypedDict, total=False):
 
     running: bool
     root: str
+    hosts: Hosts
+    labels: dict[str, str]
     volume: list[int]  # the identities of DIR and of the lock file
     mount: str | None
     first_run_ns: int
@@ -210,7 +213,7 @@ class Header:
     created_ns: int
     pieces: list[PieceHeader]
     frames: list[int]  # compressed sizes; each but the last holds FRAME_BYTES
-    about: Document  # an uploader's labels, and whether it redacted
+    about: Document  # an uploader's labels and host, and whether it redacted
     compression: str = ""
     length: int = 0  # of the header itself
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from logsidecar.names import StreamName
 from logsidecar.streams import archive, files, reader
+from logsidecar.streams.hosts import host_at
 from logsidecar.streams.model import Chunk, Missing, Piece, Stale, Unavailable
 from logsidecar.streams.segments import DamagedSegment, Segments
 from logsidecar.streams.state.catalog import Catalog
@@ -21,7 +22,8 @@ class OwnReaders:
 
     def of(self, stream: Stream) -> reader.Reader:
         """It holds until the stream next changes, and raises Unavailable or Stale."""
-        return _OwnReader(stream, self._live, self._archive.segments)
+        host = host_at(self._catalog.meta.get("hosts", []), stream.mtime_ns)
+        return _OwnReader(stream, host, self._live, self._archive.segments)
 
     def repair(self, stream: Stream, stale: Stale) -> None:
         """Makes the stream say what the disk holds, and books what is lost. Raises Unavailable."""
@@ -35,8 +37,8 @@ class OwnReaders:
 
 
 class _OwnReader(reader.Reader):
-    def __init__(self, stream: Stream, live: LiveFiles, segments: Segments) -> None:
-        super().__init__(StreamName(stream.id, stream.file, str(live.root)), segments)
+    def __init__(self, stream: Stream, host: str, live: LiveFiles, segments: Segments) -> None:
+        super().__init__(StreamName(stream.id, stream.file, str(live.root), host), segments)
         self.end, self.finished, self.head = stream.end, stream.closed, bytes.fromhex(stream.head)
         self.written_ns = stream.last_mark[1] or stream.mtime_ns
         # Nobody looks at a file while it is being cut, so its silence says nothing.

@@ -8,6 +8,7 @@ import sys
 from logsidecar.settings import Settings
 from logsidecar.streams import archive, files, own_reader
 from logsidecar.streams.format import DAMAGED
+from logsidecar.streams.hosts import with_this_host
 from logsidecar.streams.indexing import recover_archive
 from logsidecar.streams.state.directory import StateDirectory
 from logsidecar.streams.state.thinning import Thinning
@@ -73,6 +74,7 @@ class Store:
             log.warning("indexed %d segments again; sinks may get repeats", count)
         self.rebuilt |= fresh and (settings.state_dir / DAMAGED).exists()
         meta["running"], meta["root"] = True, str(settings.dir)
+        meta["hosts"], meta["labels"] = with_this_host(meta.get("hosts", [])), settings.labels
         meta["volume"], meta["mount"] = volume, mount
         meta["budget_bytes"], meta["rotate_bytes"] = settings.disk_bytes, settings.rotate_bytes
         meta["remove_finished"] = settings.remove_finished

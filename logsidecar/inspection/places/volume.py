@@ -14,6 +14,7 @@ from logsidecar.inspection.places.volume_reader import VolumeReader
 from logsidecar.settings import Settings
 from logsidecar.streams import Reader, Segments, Stream, files
 from logsidecar.streams.format import stream_from_document
+from logsidecar.streams.hosts import Hosts, host_at
 from logsidecar.streams.mounts import on_one_filesystem
 from logsidecar.streams.state import lock, tables
 from logsidecar.streams.tailing import copies
@@ -47,6 +48,7 @@ class Volume:
         self._descriptors: OrderedDict[VolumeReader, int] = OrderedDict()
         self._is_copy = self._is_following = False
         self._root_name = str(settings.dir)
+        self._hosts: Hosts = []
 
     def close(self) -> None:
         while self._descriptors:
@@ -84,9 +86,15 @@ class Volume:
             if reader not in known and is_chosen(reader):
                 reader.refresh()
                 chosen.append(reader)
+        for reader in chosen:
+            self._name_host(reader)
         self._forget_gone()
         self._is_following = True
         return sorted(chosen, key=lambda reader: reader.order)
+
+    def _name_host(self, reader: VolumeReader) -> None:
+        if (host := host_at(self._hosts, reader.written_ns)) != reader.stream.host:
+            reader.stream = reader.stream._replace(host=host)
 
     def _forget_gone(self) -> None:
         """A running sidecar may yet tell of a file that went before it had saved anything of it."""
@@ -131,6 +139,7 @@ class Volume:
         if (version := self.state.version()) == self._synced:
             return
         meta = self.state.read(tables.meta)
+        self._hosts = meta.get("hosts", [])
         if self.root is None:
             self._root_name = meta.get("root", self._root_name)
         else:

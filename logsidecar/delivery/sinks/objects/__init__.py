@@ -150,7 +150,7 @@ class ObjectSink(Sink):
             data = _redacted(excerpt, self._redactor) if self._redactor else excerpt.chunk.data
             builder.write(data)
             size += len(data)
-        (stream, file, _), start = first.stream, first.chunk.offset
+        (stream, file, *_), start = first.stream, first.chunk.offset
         marks = sorted({mark for excerpt in excerpts for mark in excerpt.chunk.marks})
         return PieceHeader(stream, file, start, _end(excerpts), size, marks, markers, head.hex())
 
