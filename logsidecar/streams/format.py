@@ -7,7 +7,7 @@ a cursor's context, from records/pipeline.py, and an upload's `about`.
 
 import json
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NotRequired, TypedDict
 
@@ -55,6 +55,22 @@ PRAGMA user_version = {VERSION};
 COMMIT;
 """
 
+# Added to any state that lacks it. A release that does not read the journal goes on from the other
+# tables alone, and its first change to them must void what is in it.
+JOURNAL_SCHEMA = """
+BEGIN;
+CREATE TABLE IF NOT EXISTS journal (time_ns INTEGER PRIMARY KEY, entry BLOB NOT NULL);
+CREATE TRIGGER IF NOT EXISTS meta_updated AFTER UPDATE ON meta BEGIN DELETE FROM journal; END;
+CREATE TRIGGER IF NOT EXISTS stream_updated AFTER UPDATE ON streams BEGIN DELETE FROM journal; END;
+CREATE TRIGGER IF NOT EXISTS stream_deleted AFTER DELETE ON streams BEGIN DELETE FROM journal; END;
+COMMIT;
+"""
+# The keys of a stream's document that change as its file grows, in their order in an entry.
+GROWTH_KEYS = (
+    *("end", "fingerprint", "last_mark", "mtime_ns", "ctime_ns"),
+    *("written", "seam", "head", "text"),
+)
+
 Document = dict[str, Any]
 
 
@@ -65,6 +81,13 @@ class NewerFormat(Exception):
 def to_json(value: Any) -> str:
     # Unlike orjson, json keeps the surrogate escapes of names that are not UTF-8.
     return json.dumps(value, separators=(",", ":"), default=dict)
+
+
+class JournalEntry(TypedDict):
+    meta: dict[str, str]  # documents as text, by key
+    growth: dict[str, Sequence[Any]]  # by stream
+    cursors: list[Sequence[Any]]  # rows of that table
+    marks: list[Sequence[Any]]  # likewise
 
 
 # The meta table
