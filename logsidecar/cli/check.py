@@ -2,7 +2,7 @@ import os
 
 import click
 
-from logsidecar.cli.options import SettingsCommand
+from logsidecar.cli.options import EVERY_SETTING, SettingsCommand
 from logsidecar.settings import load_settings
 
 _EXAMPLES = """\b
@@ -18,7 +18,11 @@ Exit status:
 
 
 @click.command(
-    "check", cls=SettingsCommand, epilog=_EXAMPLES, short_help="Will these settings work here?"
+    "check",
+    cls=SettingsCommand,
+    uses=EVERY_SETTING,
+    epilog=_EXAMPLES,
+    short_help="Will these settings work here?",
 )
 @click.argument("directory", metavar="[DIR]", required=False, type=click.Path(readable=False))
 @click.option("--json", "as_json", is_flag=True, help="One JSON object.")
@@ -27,7 +31,9 @@ def command(directory: str | None, as_json: bool, flags: dict[str, str]) -> None
 
     It takes the same flags and variables as `run`. It changes no log and delivers no record.
     """
-    settings = load_settings(os.environ, flags | ({"DIR": directory} if directory else {}))
+    if directory:
+        flags["DIR"] = directory
+    settings = load_settings(os.environ, flags, to_run=True)
 
     from logsidecar.exits import FAILURE, SUCCESS
     from logsidecar.inspection.checks.report import run_checks

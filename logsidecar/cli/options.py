@@ -1,18 +1,29 @@
 """A flag for every setting."""
 
+import os
 import re
+from collections.abc import Mapping
 from typing import Any
 
 import click
 
 from logsidecar.exits import BAD_SETTINGS
-from logsidecar.settings import SettingsError, values
+from logsidecar.settings import SettingsError, environment, values
 from logsidecar.settings.declaring import Setting
+from logsidecar.settings.loading import load_sources
 from logsidecar.settings.model import PREFIX, SETTINGS
 from logsidecar.settings.sink_options import SINK_OPTIONS
 
 _SINK_FLAG = re.compile(r"--sink-[\w-]+")
 _SINK_HELP = "Where records go: stdout, file:///path, http(s)://…, loki+http://… and more."
+
+# What a command may declare that it uses. SINK stands for every sink, with its options.
+FINDING = frozenset(("SETTINGS_FROM", "DIR", "STATE_DIR", "INCLUDE", "EXCLUDE"))
+READING = FINDING | {"PARSE", "MULTILINE", "TIMEZONE", "LABELS"}
+SENDING = READING | {"SINK", "COMPRESSION", "DRAIN_TIMEOUT"}
+EVERY_SETTING = SENDING.union(SETTINGS)
+# A bucket is read with these options of the sink that writes to it.
+_OF_A_BUCKET = ("ENDPOINT", "CA_FILE", "TLS_VERIFY", "TIMEOUT")
 
 
 class _SettingFlag(click.Option):
@@ -43,8 +54,10 @@ class SettingsCommand(click.Command):
 
     lists_settings = False
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, uses: frozenset[str] | None = None, **kwargs: Any) -> None:
+        """The flag of a setting that it does not use is accepted, with a warning."""
         super().__init__(*args, **kwargs)
+        self._uses = uses or (SENDING if self.name == "send" else READING)
         own = {flag for parameter in self.params for flag in parameter.opts}
         self._settings = [each for each in SETTINGS.values() if each.flag not in own]
         self.params.append(_SettingFlag("--sink"))
@@ -62,7 +75,9 @@ class SettingsCommand(click.Command):
         return rest
 
     def invoke(self, ctx: click.Context) -> Any:
+        self._warn_of_unused_flags(ctx.params)
         try:
+            environment.export(load_sources(os.environ, ctx.params["flags"]).exported)
             return super().invoke(ctx)
         except SettingsError as error:
             from logsidecar.messages import one_line
@@ -70,11 +85,30 @@ class SettingsCommand(click.Command):
             click.echo(f"logsidecar: error: {one_line(str(error))}", err=True)
             ctx.exit(BAD_SETTINGS)
 
+    def _warn_of_unused_flags(self, params: Mapping[str, Any]) -> None:
+        for name in params["flags"]:
+            if (why := self.why_unused(name, params)) is not None:
+                flag = f"--{name.lower().replace('_', '-')}"
+                unused = f"{flag} has no effect on `{self.name}`{why}"
+                click.echo(f"logsidecar: warning: {unused}", err=True)
+
+    def why_unused(self, name: str, params: Mapping[str, Any]) -> str | None:
+        """The end of a sentence, or None if the setting is used."""
+        if not name.startswith("SINK"):
+            return None if name in self._uses else "; it is a setting of `logsidecar run`"
+        if "SINK" in self._uses or _is_of_the_bucket(name, params):
+            return None
+        return ", which sends nothing; to send records, use `logsidecar send --sink URL`"
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         super().format_options(ctx, formatter)
         if not self.lists_settings:
             formatter.write_paragraph()
-            formatter.write_text("It also takes the settings that `logsidecar run --help` lists.")
+            flags = [each.flag for each in self._settings if each.name in self._uses]
+            flags += ["--sink with its options"] * ("SINK" in self._uses)
+            some = "" if self._uses == EVERY_SETTING else "these of "
+            text = f"It also takes {some}the settings that `logsidecar run --help` lists"
+            formatter.write_text(f"{text}: {', '.join(flags)}." if some else f"{text}.")
             return
         with formatter.section("Settings"):
             rows = [(each.flag, _described(each)) for each in self._settings]
@@ -89,6 +123,17 @@ class SettingsCommand(click.Command):
             f"Every flag is also a variable: --rotate-bytes is {PREFIX}ROTATE_BYTES, and "
             f"--sink--format is {PREFIX}SINK__FORMAT. The flag wins."
         )
+
+
+def _is_of_the_bucket(name: str, params: Mapping[str, Any]) -> bool:
+    place = params.get("origin") or next(iter(params.get("patterns", ())), "")
+    sink, _, option = name.partition("__")
+    if "://" not in place:
+        return False
+    if option:
+        return option in _OF_A_BUCKET
+    has_options = any(each.startswith(f"{sink}__") for each in params["flags"])
+    return has_options and params["flags"][sink].split("/")[:3] == place.split("/")[:3]
 
 
 def _as_switch(argument: str, switches: set[str]) -> str:

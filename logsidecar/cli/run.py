@@ -1,9 +1,12 @@
 import os
+from collections.abc import Mapping
+from typing import Any
 
 import click
 
-from logsidecar.cli.options import SettingsCommand
+from logsidecar.cli.options import EVERY_SETTING, SettingsCommand
 from logsidecar.settings import load_settings
+from logsidecar.settings.model import COMMAND_DIR
 
 _EXAMPLES = """\b
 Examples:
@@ -32,11 +35,21 @@ class _Run(SettingsCommand):
         ctx.params["argv"] = argv
         return rest
 
+    def why_unused(self, name: str, params: Mapping[str, Any]) -> str | None:
+        is_idle = params["argv"] and name in ("DONE_FILE", "LINGER")
+        return " with a COMMAND, whose end stops it" if is_idle else None
+
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]
 
 
-@click.command("run", cls=_Run, epilog=_EXAMPLES, short_help="Tail, rotate, compress and forward.")
+@click.command(
+    "run",
+    cls=_Run,
+    uses=EVERY_SETTING,
+    epilog=_EXAMPLES,
+    short_help="Tail, rotate, compress and forward.",
+)
 @click.argument("directory", metavar="[DIR]", required=False, type=click.Path(readable=False))
 def command(directory: str | None, argv: list[str], flags: dict[str, str]) -> None:
     """Follow the logs under DIR: rotate them without loss, compress and forward them.
@@ -45,7 +58,9 @@ def command(directory: str | None, argv: list[str], flags: dict[str, str]) -> No
     """
     if directory:
         flags["DIR"] = directory
-    settings = load_settings(os.environ, flags, default_dir="logs" if argv else "")
+    settings = load_settings(
+        os.environ, flags, default_dir=COMMAND_DIR if argv else "", to_run=True
+    )
 
     from logsidecar.sidecar.process import run
 

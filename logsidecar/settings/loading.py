@@ -1,4 +1,4 @@
-"""Reads settings from variables and flags."""
+"""Reads settings from variables, SETTINGS_FROM and flags."""
 
 import os
 import re
@@ -10,6 +10,7 @@ from logsidecar.settings import model, values
 from logsidecar.settings.declaring import Setting
 from logsidecar.settings.model import PREFIX, Given, Settings, SettingsError, SinkSettings
 from logsidecar.settings.sink_options import SINK_OPTIONS, SinkOptions
+from logsidecar.settings.sources import Sources, read_sources
 
 _SINK = re.compile(r"SINK(?:_(?P<name>[A-Z0-9]+(?:_[A-Z0-9]+)*))?(?:__(?P<option>\w+))?")
 # What Kubernetes injects for a Service whose name begins with "logsidecar".
@@ -18,15 +19,29 @@ _SERVICE_ADDRESS = re.compile(r"(tcp|udp|sctp)://")
 
 
 def load_settings(
-    environ: Mapping[str, str], flags: Mapping[str, str] | None = None, *, default_dir: str = ""
+    environ: Mapping[str, str],
+    flags: Mapping[str, str] | None = None,
+    *,
+    default_dir: str = "",
+    to_run: bool = False,
+    sources: Sources | None = None,
 ) -> Settings:
-    """`flags` are keyed like variables, without the prefix, and win over them."""
+    """`flags` are keyed like variables, without the prefix. They win over SETTINGS_FROM, and
+    that over variables. `sources` is what it holds, if that has been read already.
+
+    Unless they are `to_run` a sidecar, they are for reading beside one. A bad change that it has
+    refused is then passed over, and DIR is looked for where `run -- COMMAND` puts it too.
+    """
     flagged = {name: text for name, text in (flags or {}).items() if text}
-    texts = _variables(environ) | flagged
-    reader = _Reader(texts, set(flagged))
-    parsed = {name.lower(): reader.value(name, setting) for name, setting in model.SETTINGS.items()}
-    if default_dir and "DIR" not in texts:
+    sources = sources or load_sources(environ, flagged)
+    if to_run and sources.problems:
+        raise SettingsError(sources.problems[0])
+    reader = _Reader(_variables(environ), sources, flagged, passes_over=not to_run)
+    parsed = {name.lower(): reader.setting(name) for name in model.SETTINGS}
+    if default_dir and not reader.has("DIR"):
         parsed["dir"] = values.path(default_dir)
+    elif not (to_run or reader.has("DIR")):
+        parsed["dir"], parsed["other_dir"] = _likely_directory(parsed["dir"])
     parsed["dir"] = reader.directory(parsed["dir"])
     parsed["state_dir"] = _resolved(parsed["state_dir"] or parsed["dir"] / model.STATE_DIR_NAME)
     parsed["labels"] = parsed["labels"] or {}
@@ -34,8 +49,24 @@ def load_settings(
         raise reader.error("STATE_DIR", "a directory of its own, which does not contain DIR")
     sinks = reader.sinks(lenient=parsed["when_sink_invalid"] == "outage")
     reader.warn_of_unknown_names()
-    given, warnings = tuple(reader.given()), tuple(reader.warnings)
+    given, warnings = tuple(reader.given()), (*sources.warnings, *reader.warnings)
+    parsed |= {"exported": sources.exported, "passed_over": tuple(reader.passed_over)}
     return Settings(**parsed, sinks=sinks, given=given, warnings=warnings)
+
+
+def load_sources(environ: Mapping[str, str], flags: Mapping[str, str]) -> Sources:
+    reader = _Reader(_variables(environ), Sources(), flags, passes_over=False)
+    return read_sources(reader.setting("SETTINGS_FROM") or (), environ)
+
+
+def _likely_directory(default: Path) -> tuple[Path, Path | None]:
+    """With the other one that the user may have meant."""
+    if not os.path.isdir(model.COMMAND_DIR):
+        return default, None
+    local = _resolved(values.path(model.COMMAND_DIR))
+    if not os.path.isdir(default):
+        return local, None
+    return default, None if local.is_relative_to(_resolved(default)) else local
 
 
 def _variables(environ: Mapping[str, str]) -> dict[str, str]:
@@ -59,17 +90,48 @@ def _resolved(path: Path) -> Path:
 
 
 class _Reader:
-    def __init__(self, texts: dict[str, str], flagged: set[str]) -> None:
-        self._texts = texts
-        self._flagged = flagged
+    def __init__(
+        self,
+        variables: dict[str, str],
+        sources: Sources,
+        flags: Mapping[str, str],
+        *,
+        passes_over: bool,
+    ) -> None:
+        self._variables, self._flagged = variables, set(flags)
+        self._filed = {name: each for name, each in sources.settings.items() if name not in flags}
+        self._texts = {**variables, **{name: e.text for name, e in self._filed.items()}, **flags}
+        self._exact = self._flagged | {name for name, e in self._filed.items() if e.is_exact}
+        self._passes_over, self._unreadable = passes_over, sources.problems
+        self.passed_over = list(sources.problems)
         self._known: dict[str, Setting | None] = {}
         self.warnings: list[str] = []
+
+    def has(self, name: str) -> bool:
+        return name in self._texts
+
+    def setting(self, name: str) -> Any:
+        try:
+            return self.value(name, model.SETTINGS[name])
+        except SettingsError as error:
+            self._pass_over(name, error)
+            return self.setting(name)
+
+    def _pass_over(self, name: str, error: SettingsError) -> None:
+        """Raises the error, unless it is of a file that a running sidecar may have refused."""
+        if not (self._passes_over and name in self._filed):
+            raise error from None
+        self.passed_over.append(str(error))
+        del self._filed[name], self._texts[name]
+        self._exact.discard(name)
+        if name in self._variables:
+            self._texts[name] = self._variables[name]
 
     def value(self, name: str, setting: Setting) -> Any:
         self._known[name] = setting
         if name not in self._texts:
             return setting.default_value()
-        if name not in self._flagged:
+        if name not in self._exact:
             raw = self._texts[name]
             self._texts[name] = values.from_variable(raw, setting.parse, secret=setting.secret)
         try:
@@ -79,7 +141,11 @@ class _Reader:
 
     def error(self, name: str, accepted: str) -> SettingsError:
         flag = f" (--{name.lower().replace('_', '-')})" if name in self._flagged else ""
-        return SettingsError(f"{PREFIX}{name}{flag} is {self._shown(name)!r}; expected {accepted}")
+        which = f"{PREFIX}{name}{flag}{self._where(name)}"
+        return SettingsError(f"{which} is {self._shown(name)!r}; expected {accepted}")
+
+    def _where(self, name: str) -> str:
+        return f" ({self._filed[name].origin})" if name in self._filed else ""
 
     def directory(self, path: Path) -> Path:
         if "session_latest" in path.parts:
@@ -93,26 +159,38 @@ class _Reader:
     def sinks(self, *, lenient: bool) -> tuple[SinkSettings, ...]:
         matches = [match for name in self._texts if (match := _SINK.fullmatch(name))]
         named = sorted(match[0] for match in matches if not match["option"])
-        if "SINK_DEFAULT" in named:
-            raise self.error("SINK_DEFAULT", f"another name: 'default' is that of {PREFIX}SINK")
+        for base in named:
+            if error := self._misnamed(base):
+                self._pass_over(base, error)
+                return self.sinks(lenient=lenient)
         return tuple(self._sink(name, lenient) for name in named or ["SINK"])
+
+    def _misnamed(self, base: str) -> SettingsError | None:
+        name = base.removeprefix("SINK_")
+        if base not in self._exact:
+            self._texts[base] = values.from_variable(self._texts[base], str, secret=False)
+            self._exact.add(base)
+        if name == "DEFAULT":
+            return self.error(base, f"another name: 'default' is that of {PREFIX}SINK")
+        url = self._texts[base]
+        if name in SINK_OPTIONS and "://" not in url and url.lower() != "stdout":
+            self._known[base] = SINK_OPTIONS[name]
+            return self.error(base, f"a sink's URL; did you mean {PREFIX}SINK__{name}?")
+        return None
 
     def _sink(self, base: str, lenient: bool) -> SinkSettings:
         self._known[base] = None
         name = base.removeprefix("SINK").removeprefix("_")
-        if base in self._texts and base not in self._flagged:
-            self._texts[base] = values.from_variable(self._texts[base], str, secret=False)
         url = self._texts.get(base, "stdout")
-        if name in SINK_OPTIONS and "://" not in url and url.lower() != "stdout":
-            self._known[base] = SINK_OPTIONS[name]
-            raise self.error(base, f"a sink's URL; did you mean {PREFIX}SINK__{name}?")
         options: dict[str, Any] = {}
-        problem = None
+        # What could not be read may have been this sink's filter or redaction.
+        problem = next(iter(self._unreadable), None)
         for option in SINK_OPTIONS.values():
+            variable = f"{base}__{option.name}"
             try:
-                options[option.name.lower()] = self.value(f"{base}__{option.name}", option)
+                options[option.name.lower()] = self.value(variable, option)
             except SettingsError as error:
-                if not lenient:
+                if not (lenient or (self._passes_over and variable in self._filed)):
                     raise
                 options[option.name.lower()], problem = option.default_value(), str(error)
         scheme, separator, rest = url.partition("://")
@@ -130,10 +208,12 @@ class _Reader:
                 hint = f": {PREFIX}{sink} is not set"
             if name in self._flagged:
                 raise SettingsError(f"--{name.lower().replace('_', '-')} is not a setting{hint}")
-            self.warnings.append(f"{PREFIX}{name} is not a setting and has no effect{hint}")
+            which = f"{PREFIX}{name}{self._where(name)}"
+            self.warnings.append(f"{which} is not a setting and has no effect{hint}")
 
     def given(self) -> list[Given]:
-        origins = dict.fromkeys(self._texts, "variable") | dict.fromkeys(self._flagged, "flag")
+        origins = dict.fromkeys(self._texts, "variable") | dict.fromkeys(self._filed, "file")
+        origins |= dict.fromkeys(self._flagged, "flag")
         names = filter(origins.__contains__, self._known)
         return [Given(PREFIX + name, self._shown(name), origins[name]) for name in names]
 

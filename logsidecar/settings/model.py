@@ -1,7 +1,7 @@
 """Every setting, once. The variables, the flags and the table in the docs come from here."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import tzinfo
 from pathlib import Path
 
@@ -12,6 +12,7 @@ from logsidecar.settings.sink_options import SinkOptions
 
 PREFIX = "LOGSIDECAR_"
 STATE_DIR_NAME = ".logsidecar"
+COMMAND_DIR = "logs"  # of `run -- COMMAND`
 
 
 class SettingsError(Exception):
@@ -24,7 +25,7 @@ class Given:
 
     variable: str
     shown: str
-    origin: str
+    origin: str  # flag, file or variable
 
 
 @dataclass(frozen=True)
@@ -158,9 +159,21 @@ class Settings:
     listen: tuple[str, int] | None = setting(
         values.address, "off", "host:port for /metrics and /healthz."
     )
+    settings_from: tuple[Path, ...] | None = setting(
+        values.paths,
+        "",
+        "Env files, or directories with one file a variable, that are read again when they change.",
+    )
     sinks: tuple[SinkSettings, ...] = ()
     given: tuple[Given, ...] = ()
     warnings: tuple[str, ...] = ()
+    exported: dict[str, str] = field(default_factory=dict, repr=False)  # see environment.py
+    # For a command that only reads: what is bad in SETTINGS_FROM, and a directory it did not take.
+    passed_over: tuple[str, ...] = ()
+    other_dir: Path | None = None
+
+    def is_given(self, name: str) -> bool:
+        return any(each.variable == PREFIX + name for each in self.given)
 
 
 SETTINGS = declared(Settings)

@@ -105,6 +105,10 @@ def items(text: str) -> list[str]:
     return [item for item in map(clean, re.split(r"[,\n]", text)) if item]
 
 
+def paths(text: str) -> tuple[Path, ...]:
+    return tuple(map(path, items(text)))
+
+
 def globs(text: str) -> Globs:
     patterns = items(text)
     if any(re.search(r"^/|[{}]|\s\*", pattern) for pattern in patterns):

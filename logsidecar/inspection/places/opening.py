@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import logging
 import os
 from pathlib import Path
 
@@ -10,17 +11,20 @@ from logsidecar.inspection.logs.search import Place
 from logsidecar.inspection.places.saved_state import SavedState
 from logsidecar.inspection.places.volume import Volume
 from logsidecar.settings import Settings, SettingsError, SinkOptions, values
-from logsidecar.settings.model import PREFIX, STATE_DIR_NAME, mask_url
+from logsidecar.settings.model import COMMAND_DIR, PREFIX, STATE_DIR_NAME, mask_url
 from logsidecar.streams import DamagedSegment, read_header
 from logsidecar.streams.archive import segment_names
 from logsidecar.streams.format import ARCHIVE, DATABASE, LOCK
 from logsidecar.streams.state import tables
+
+log = logging.getLogger(__name__)
 
 _SCHEMES = ("s3", "gs", "az", "file")
 
 
 def open_place(settings: Settings, origin: str | None, since_ns: int | None = None) -> Place:
     if origin and "://" in origin:
+        _tell_of_bad_settings(settings)
         return _open_bucket(settings, origin, since_ns)
     volume = open_volume(settings, origin)
     volume.selection.names_symlinks = True
@@ -28,6 +32,9 @@ def open_place(settings: Settings, origin: str | None, since_ns: int | None = No
 
 
 def open_volume(settings: Settings, origin: str | None = None) -> Volume:
+    _tell_of_bad_settings(settings)
+    if settings.other_dir and not origin:
+        log.info("reading %s; for %s, add --dir %s", settings.dir, settings.other_dir, COMMAND_DIR)
     path = Path(os.path.realpath(values.path(origin))) if origin else settings.dir
     if origin and not os.path.isdir(path):
         raise CannotInspect(f"{path} is not a directory")
@@ -36,11 +43,16 @@ def open_volume(settings: Settings, origin: str | None = None) -> Volume:
         return Volume(chosen, with_files=path.name == STATE_DIR_NAME)
     root, state_dir = _watched_from(settings, path)
     if not (os.path.isdir(path) or (root == path and has_state(state_dir))):
-        nearby = [each for each in ("logs", ".") if has_state(Path(each, STATE_DIR_NAME))]
+        nearby = [each for each in (COMMAND_DIR, ".") if has_state(Path(each, STATE_DIR_NAME))]
         advice = f"try --dir {nearby[0]}" if nearby else f"name another with --dir or {PREFIX}DIR"
         raise CannotInspect(f"there is no directory {path}; {advice}")
     chosen = dataclasses.replace(settings, dir=root, state_dir=state_dir)
     return Volume(chosen, within="" if root == path else f"{path.relative_to(root)}/")
+
+
+def _tell_of_bad_settings(settings: Settings) -> None:
+    for problem in settings.passed_over:
+        log.warning("going on without a bad setting: %s", problem)
 
 
 def _watched_from(settings: Settings, path: Path) -> tuple[Path, Path]:
