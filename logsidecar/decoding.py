@@ -1,9 +1,13 @@
 """The one step from a stream's bytes to its records, for the sinks and for `logs` alike."""
 
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
+from logsidecar.names import StreamName
 from logsidecar.records import CHUNK_BYTES, Context, Decoded, Pipeline, Timing
+from logsidecar.records.filters import WithoutCopies
+from logsidecar.records.patterns import Allowance
 from logsidecar.streams import Chunk, Cursor, Missing, Reader
 
 
@@ -15,6 +19,9 @@ class Step(NamedTuple):
 
 
 class Decoder:
+    # Given a chunk, what leaves out the copies in it. It reads other streams, so no thread may.
+    copies: Callable[[StreamName, Chunk, Context], WithoutCopies | None] | None = None
+
     def __init__(self, pipeline: Pipeline, silent_since: float = float("-inf")) -> None:
         """No silence counts from before `silent_since`, which is monotonic."""
         self.pipeline = pipeline
@@ -90,4 +97,15 @@ class Decoder:
         return self.pipeline.context_at(reader.head, reader.markers_at(offset))
 
     def _decode(self, reader: Reader, context: Context, chunk: Chunk, timing: Timing) -> Decoded:
-        return self.pipeline.decode(reader.stream, chunk, context, timing)
+        return self._decode_within(None, reader, context, chunk, timing)
+
+    def _decode_within(
+        self,
+        allowance: Allowance | None,
+        reader: Reader,
+        context: Context,
+        chunk: Chunk,
+        timing: Timing,
+    ) -> Decoded:
+        copies = self.copies(reader.stream, chunk, context) if self.copies else None
+        return self.pipeline.decode(reader.stream, chunk, context, timing, allowance, copies)

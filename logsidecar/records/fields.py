@@ -1,6 +1,7 @@
 """What a file's name says about all of its records."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -22,9 +23,26 @@ def stream_fields(stream: StreamName) -> dict[str, Any]:
 
 
 @lru_cache(maxsize=512)
+def default_host(stream: StreamName) -> Mapping[str, str]:
+    """For where neither the name nor a label gives one. A name can rule the stream's host out."""
+    name = _base_name(stream.file)
+    is_direct = _DIRECT_FILE.fullmatch(name) and not ray.name_fields(stream.first_path)
+    is_anothers = is_direct and f"-{stream.host}-" not in name
+    return {"host": readable_name(stream.host)} if stream.host and not is_anothers else {}
+
+
+def names_its_host(file: str) -> bool:
+    return "host" in _direct_file_fields(_base_name(file))
+
+
+def _base_name(file: str) -> str:
+    return without_backup_number(file).rpartition("/")[2]
+
+
+@lru_cache(maxsize=512)
 def _stream_fields(stream: StreamName) -> dict[str, Any]:
     file = readable_name(stream.file)
-    name = without_backup_number(file).rpartition("/")[2]
+    name = _base_name(file)
     fields: dict[str, Any] = {"file": file, "stream": stream.id}
     fields |= ray.name_fields(f"{readable_name(stream.root)}/{file}") or _direct_file_fields(name)
     if iostream := _IOSTREAMS.get(name.rpartition(".")[2]):

@@ -1,6 +1,6 @@
 """Applies one sink's choice of records."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -9,6 +9,9 @@ from logsidecar.records.model import Context, Records, Timing
 from logsidecar.records.patterns import GaveUp, UserPattern
 from logsidecar.records.storms import RateLimit, Repeats, Row
 from logsidecar.settings import SinkOptions, SinkSettings
+
+# Given rows and the state that it last gave, it gives those that are no copies, and its new state.
+WithoutCopies = Callable[[list[Row], Context], tuple[list[Row], Context]]
 
 
 class Filtered(NamedTuple):
@@ -39,6 +42,7 @@ def apply_filters(
     end: int,
     state: Context,
     timing: Timing,
+    without_copies: WithoutCopies | None = None,
 ) -> Filtered:
     """`end` is the offset after the last record."""
     extras = map(records.extras.get, range(len(records)))
@@ -49,6 +53,9 @@ def apply_filters(
     verdicts = {}
     for name, pattern in patterns.items():
         rows, verdicts[name] = _matching(rows, pattern, name == "MATCH", state.get(name, True))
+    places = state.get("DEDUPLICATE", {})
+    if without_copies:
+        rows, places = without_copies(list(rows), places)
     counters: dict[str, Repeats | RateLimit] = {}
     if options.repeats:
         counters["REPEATS"] = Repeats(options.repeats, state.get("REPEATS", {}), timing)
@@ -63,6 +70,7 @@ def apply_filters(
     waits = [each.wake_after_s for each in counters.values() if each.wake_after_s is not None]
     after: dict[str, Any] = {name: each.state for name, each in counters.items()}
     after |= {name: False for name, kept_last in verdicts.items() if not kept_last}
+    after |= {"DEDUPLICATE": places} if places else {}
     left = _as_records(records.common, kept)
     return Filtered(left, after, min(waits, default=None), len(sizes), sum(sizes))
 

@@ -11,7 +11,7 @@ from logsidecar.names import StreamName
 from logsidecar.records import filters, omission, ray_fields, utf16
 from logsidecar.records.assembly import assemble
 from logsidecar.records.clock import Clock, time_text
-from logsidecar.records.fields import stream_fields
+from logsidecar.records.fields import default_host, stream_fields
 from logsidecar.records.grammars import FirstLines, Stamps, Traces
 from logsidecar.records.grouping import Grouped, Grouper
 from logsidecar.records.lines import Lines, split_lines
@@ -32,7 +32,7 @@ class Pipeline:
 
     def __init__(self, settings: Settings, sink: SinkSettings | None = None) -> None:
         sink = sink or SinkSettings("default", "", SinkOptions())
-        self._settings = settings
+        self.settings, self.sink = settings, sink
         self._options = sink.options
         self._filters = filters.has_filters(self._options)
         self._patterns = filters.patterns_of(sink)
@@ -71,6 +71,7 @@ class Pipeline:
         context: Context,
         timing: Timing,
         allowance: Allowance | None = None,
+        without_copies: filters.WithoutCopies | None = None,
     ) -> Decoded:
         """A pure function of its arguments, so that a replay gives the same records.
 
@@ -82,10 +83,10 @@ class Pipeline:
         if len(data) > CHUNK_BYTES:
             chunk, timing = (offset, data[:CHUNK_BYTES], marks), _with_more_to_come(timing)
         with reading(stream.file, allowance):
-            decoded = self._decode(stream, chunk, context, timing)
+            decoded = self._decode(stream, chunk, context, timing, without_copies)
             if decoded.end == offset and len(data) >= CHUNK_BYTES:
                 # No more bytes will be offered until some are taken.
-                return self._decode(stream, chunk, context, timing, hold=False)
+                return self._decode(stream, chunk, context, timing, without_copies, hold=False)
         return decoded
 
     def notice(
@@ -99,7 +100,13 @@ class Pipeline:
         return self._as_sent(run)
 
     def _decode(
-        self, stream: StreamName, chunk: Bytes, context: Context, timing: Timing, hold: bool = True
+        self,
+        stream: StreamName,
+        chunk: Bytes,
+        context: Context,
+        timing: Timing,
+        without_copies: filters.WithoutCopies | None,
+        hold: bool = True,
     ) -> Decoded:
         offset, data, marks = chunk
         after = dict(context)
@@ -127,7 +134,7 @@ class Pipeline:
         changes = [(-1, markers), *(change for change in changes if change[0] < end)]
         after["markers"] = changes[-1][1]
 
-        clock = Clock(self._settings.timezone, context.get("clock", {}))
+        clock = Clock(self.settings.timezone, context.get("clock", {}))
         marks = marks or [(offset, timing.now_ns)]
         parse, split, whole = self._parse, context.get("split", {}), bool(self._options.keep_json)
         records, after["split"] = assemble(lines, grouped, marks, parse, clock, split, whole)
@@ -139,24 +146,16 @@ class Pipeline:
         if self._redactor:
             self._redactor.redact(records, whole)
         after["filters"] = None
-        if self._filters:
-            records, after["filters"] = self._filter(records, context, timing, decoded)
+        if self._filters or without_copies:
+            state = context.get("filters", {})
+            filtered = filters.apply_filters(
+                self._options, self._patterns, records, end, state, timing, without_copies
+            )
+            records, after["filters"] = filtered.records, filtered.state
+            _note_filtered(decoded, filtered)
         decoded.records = self._runs(stream, records, changes)
         decoded.context = _without_empty(after)
         return decoded
-
-    def _filter(
-        self, records: Records, context: Context, timing: Timing, decoded: Decoded
-    ) -> tuple[Records, Context]:
-        state = context.get("filters", {})
-        filtered = filters.apply_filters(
-            self._options, self._patterns, records, decoded.end, state, timing
-        )
-        waits = [wait for wait in (decoded.wake_after_s, filtered.wake_after_s) if wait is not None]
-        decoded.wake_after_s = min(waits, default=None)
-        decoded.filtered_records = filtered.left_out_records
-        decoded.filtered_bytes = filtered.left_out_bytes
-        return filtered.records, filtered.state
 
     def _runs(self, stream: StreamName, records: Records, changes: list[Change]) -> list[Records]:
         """Divides the records where the markers change."""
@@ -177,7 +176,15 @@ class Pipeline:
         marked = ray.marker_fields(markers)
         if self._redactor:
             marked = self._redactor.value(marked)
-        return {**(self._settings.labels or {}), **stream_fields(stream), **marked}
+        labels = self.settings.labels or {}
+        return {**default_host(stream), **labels, **stream_fields(stream), **marked}
+
+
+def _note_filtered(decoded: Decoded, filtered: filters.Filtered) -> None:
+    waits = [wait for wait in (decoded.wake_after_s, filtered.wake_after_s) if wait is not None]
+    decoded.wake_after_s = min(waits, default=None)
+    decoded.filtered_records = filtered.left_out_records
+    decoded.filtered_bytes = filtered.left_out_bytes
 
 
 def _mode_or_pattern(value: str | re.Pattern[str], name: str) -> Parse:

@@ -71,6 +71,9 @@ class SinkOptions:
     drop: re.Pattern[str] | None = option(
         values.regex, "Do not send records that match this regular expression."
     )
+    deduplicate: bool | None = option(
+        values.switch, "Leave out the copies that Ray writes of a worker's lines.", "false"
+    )
     repeats: float | None = option(
         values.duration, "Send a repeating line or cycle once, then its count this often."
     )

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 from logsidecar.delivery.sink import Batch, Outage, Receipt, Rejected, Request, Throttled, TooLarge
 from logsidecar.delivery.sinks.common import aws
+from logsidecar.delivery.sinks.common.hosts import host_name
 from logsidecar.delivery.sinks.common.http import HttpSink, Response, endpoint_url
-from logsidecar.delivery.sinks.common.options import REMOTE_LIMITS, first_variable, host_name
+from logsidecar.delivery.sinks.common.options import REMOTE_LIMITS, first_variable
 from logsidecar.delivery.sinks.common.stamps import MILLISECOND_NS, Window
 from logsidecar.records import dumps, json_objects
 from logsidecar.settings import Settings, SettingsError, SinkSettings

@@ -6,8 +6,9 @@ from dataclasses import replace
 
 from logsidecar.delivery.sink import Batch, Outage, Receipt, Request
 from logsidecar.delivery.sinks.common.bodies import json_array, with_fields_as_text
+from logsidecar.delivery.sinks.common.hosts import OwnHost, host_name
 from logsidecar.delivery.sinks.common.http import HttpSink, ending_in, http_url
-from logsidecar.delivery.sinks.common.options import DEFAULT_SERVICE, REMOTE_LIMITS, host_name
+from logsidecar.delivery.sinks.common.options import DEFAULT_SERVICE, REMOTE_LIMITS
 from logsidecar.delivery.sinks.common.stamps import MILLISECOND_NS, Window
 from logsidecar.records import Records, dumps, json_objects
 from logsidecar.settings import Settings, SinkSettings
@@ -37,13 +38,15 @@ class DatadogSink(HttpSink):
             "hostname": labels.get("hostname") or labels.get("node") or host_name(settings),
             "ddtags": ",".join(tags),
         }
+        self._own_host = OwnHost(settings)
         self._head = dumps(head)[:-1]
 
     def prepare(self, batch: Batch) -> Batch:
         return _WINDOW.fit(batch)
 
     def _body(self, batch: Batch) -> Iterable[bytes]:
-        return json_array(b"", (self._entries(*each) for each in batch.stamped_runs()), b"")
+        runs = self._own_host.left_out_of(batch).stamped_runs()
+        return json_array(b"", (self._entries(*each) for each in runs), b"")
 
     def _entries(self, run: Records, stamps: Sequence[int]) -> bytes:
         common = {name: value for name, value in run.common.items() if name not in _RESERVED}

@@ -8,8 +8,9 @@ from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 from logsidecar.delivery.sink import Batch, Outage, Receipt, Rejected, Request
+from logsidecar.delivery.sinks.common.hosts import OwnHost, host_name
 from logsidecar.delivery.sinks.common.http import HttpSink, Response, ending_in, http_url
-from logsidecar.delivery.sinks.common.options import DEFAULT_SERVICE, REMOTE_LIMITS, host_name
+from logsidecar.delivery.sinks.common.options import DEFAULT_SERVICE, REMOTE_LIMITS
 from logsidecar.records import dumps, epoch_ns, json_objects
 from logsidecar.settings import Settings, SinkSettings
 
@@ -34,12 +35,13 @@ class SplunkSink(HttpSink):
         self._metadata |= {name: query.pop(name) for name in _METADATA if name in query}
         url = url._replace(path=url.path.partition(_COLLECTOR)[0], query=urlencode(query))
         super().__init__(sink, ending_in(url, f"{_COLLECTOR}/event"), "application/json")
+        self._own_host = OwnHost(settings)
         self._ack_url = ending_in(url, f"{_COLLECTOR}/ack")
         self._ack_timeout_s = sink.options.timeout or _ACK_TIMEOUT_S
         self._headers["X-Splunk-Request-Channel"] = str(uuid.uuid4())
 
     def _body(self, batch: Batch) -> Iterator[bytes]:
-        for run in batch.records:
+        for run in self._own_host.left_out_of(batch).records:
             source = run.sent_common.get("file", DEFAULT_SERVICE)
             head = dumps({"source": source, **self._metadata})[:-1]
             events = zip(epoch_ns(run), json_objects(run), strict=True)

@@ -34,8 +34,12 @@ _CLOCK_SKEW_NS = 900 * NS_PER_S  # S3 refuses a client whose clock is further ou
 
 class BucketReader(Reader):
     def __init__(self, piece: PieceHeader, header: Header, pod: str, segments: Segments) -> None:
-        super().__init__(StreamName(piece.stream, piece.file, header.root), segments)
-        self.pod, self.labels, self.finished = pod, header.about.get("labels") or {}, True
+        labels = header.about.get("labels") or {}
+        # Without a label for it, the pod's directory has the host's name.
+        named = "" if "pod" in labels else pod.rpartition("/")[2]
+        host = labels.get("host") or header.about.get("host", named)
+        super().__init__(StreamName(piece.stream, piece.file, header.root, host), segments)
+        self.pod, self.labels, self.finished = pod, labels, True
         self.uploads: dict[Piece, int] = {}  # with each one's size, which redaction changes
         self._pieces: list[Piece] = []
 

@@ -7,7 +7,7 @@ from urllib.parse import SplitResult, urlsplit
 
 from logsidecar.delivery.sink import Limits
 from logsidecar.records import Records, ndjson
-from logsidecar.settings import Settings, SettingsError, SinkSettings, values
+from logsidecar.settings import SettingsError, SinkSettings, values
 from logsidecar.units import KIB
 
 DEFAULT_TIMEOUT_S = 30.0
@@ -16,11 +16,6 @@ REMOTE_LIMITS = Limits(batch_bytes=1536 * KIB)
 DEFAULT_SERVICE = "logsidecar"
 
 Encoder = Callable[[Sequence[Records]], bytes]
-
-
-def host_name(settings: Settings) -> str:
-    """What tells this sidecar's logs from those of the others: the pod, if there is one."""
-    return settings.labels.get("pod") or settings.labels.get("host") or os.uname().nodename
 
 
 def first_variable(*names: str) -> tuple[str, str]:

@@ -7,8 +7,9 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from logsidecar.delivery.sink import Batch, Outage, Receipt, Request
+from logsidecar.delivery.sinks.common.hosts import OwnHost, host_name
 from logsidecar.delivery.sinks.common.http import HttpSink, Response, ending_in, http_url
-from logsidecar.delivery.sinks.common.options import DEFAULT_SERVICE, REMOTE_LIMITS, host_name
+from logsidecar.delivery.sinks.common.options import DEFAULT_SERVICE, REMOTE_LIMITS
 from logsidecar.delivery.sinks.common.stamps import Carry, Distinct, Window
 from logsidecar.delivery.sinks.loki.entries import Entries, by_hour
 from logsidecar.settings import Settings, SinkSettings
@@ -49,6 +50,7 @@ class LokiSink(HttpSink):
             self._headers["X-Scope-OrgID"] = sink.options.tenant
         host = {} if "pod" in settings.labels else {"host": host_name(settings)}
         self._entries = Entries({"service_name": DEFAULT_SERVICE, **host, **settings.labels})
+        self._own_host = OwnHost(settings)
         after_s = sink.options.restamp_after
         self._window = _WINDOW if after_s is None else _WINDOW._replace(behind_s=after_s)
         self._stamps = Distinct()
@@ -62,8 +64,9 @@ class LokiSink(HttpSink):
         return self._stamps.spread(self._window.fit(batch))
 
     def encode(self, batch: Batch) -> Request:
+        sent = self._own_host.left_out_of(batch)
         pushes = [
-            _Push(*self.pack(self._entries.push(hour, batch, parts)), parts)
+            _Push(*self.pack(self._entries.push(hour, sent, parts)), parts)
             for hour, parts in by_hour(batch).items()
         ]
         return Request(batch, pushes, sum(push.size for push in pushes))

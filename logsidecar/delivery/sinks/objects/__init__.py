@@ -135,7 +135,8 @@ class ObjectSink(Sink):
             for excerpts in ranges:
                 with reading(excerpts[0].stream.file):
                     pieces.append(self._add_piece(builder, excerpts))
-            yield key, b"".join(builder.finish(pieces, stream.root, batch.created_ns, self._about))
+            about = self._about | {"host": stream.host}
+            yield key, b"".join(builder.finish(pieces, stream.root, batch.created_ns, about))
         if len(batch):
             yield bucket.notices_key(pod, batch.created_ns), ndjson(batch.records)
 

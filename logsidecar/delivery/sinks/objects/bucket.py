@@ -21,7 +21,8 @@ from obstore.store import ObjectStore, S3Store, from_url
 
 from logsidecar import __version__, ray
 from logsidecar.delivery.sinks.common.credentials import Scrubber
-from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S, host_name
+from logsidecar.delivery.sinks.common.hosts import host_name
+from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S
 from logsidecar.names import StreamName
 from logsidecar.settings import Settings, SettingsError, SinkOptions, mask_url
 from logsidecar.streams.segments import SUFFIXES

@@ -7,8 +7,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from urllib.parse import unquote
 
 from logsidecar.delivery.sink import Batch, Outage, Receipt, Request, Throttled, TooLarge
+from logsidecar.delivery.sinks.common.hosts import OwnHost, host_name
 from logsidecar.delivery.sinks.common.http import MAX_ANSWER_BYTES, HttpSink, http_url
-from logsidecar.delivery.sinks.common.options import REMOTE_LIMITS, chosen_format, host_name
+from logsidecar.delivery.sinks.common.options import REMOTE_LIMITS, chosen_format
 from logsidecar.delivery.sinks.opensearch import documents
 from logsidecar.delivery.sinks.opensearch.verdicts import VERDICTS_ONLY, Failure, failures_in
 from logsidecar.names import readable_name
@@ -45,7 +46,9 @@ class OpenSearchSink(HttpSink):
         self._may_look = self._with_ids = True
         self._has_warned = False
         self._layout = documents.Layout()
-        if chosen_format(sink, "json", "ecs") == "ecs":
+        self._own_host = OwnHost(settings)
+        self._has_host_field = chosen_format(sink, "json", "ecs") == "json"
+        if not self._has_host_field:
             self._layout = documents.Ecs(readable_name(str(settings.dir)), host_name(settings))
         if sink.options.sigv4:
             self._sign_for_aws(url.hostname or "")
@@ -60,6 +63,7 @@ class OpenSearchSink(HttpSink):
         self._sign = aws.Signer(sink, service, aws.region_of(sink, host), self.scrub)
 
     def _body(self, batch: Batch) -> Iterable[bytes]:
+        batch = batch if self._has_host_field else self._own_host.left_out_of(batch)
         runs = filter(None, batch.records)
         bodies = (documents.bulk(run, self._layout.of(run), self._with_ids) for run in runs)
         return bodies if batch.records else [b"\n"]
@@ -74,6 +78,12 @@ class OpenSearchSink(HttpSink):
                 "sink %s takes no ids, so what is sent again is stored again", self._sink.name
             )
             self._with_ids = False
+            failed = await self._bulk(self.encode(batch).body, range(len(batch)))
+        is_about_the_host = [each.is_about_the_host for each in failed.values()]
+        if self._has_host_field and 0 < sum(is_about_the_host) == len(batch):
+            fix = f"for an index with ECS mappings, set {self._sink.variable('FORMAT')}=ecs"
+            logger.info("sink %s takes no field host, so it is left out; %s", self._sink.name, fix)
+            self._has_host_field = False
             failed = await self._bulk(self.encode(batch).body, range(len(batch)))
         if failed:
             _note_stored(request, range(len(batch)), failed)

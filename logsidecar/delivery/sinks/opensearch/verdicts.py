@@ -38,6 +38,11 @@ class Failure(NamedTuple):
         return bool(_ABOUT_THE_MAPPING.match(self.reason))
 
     @property
+    def is_about_the_host(self) -> bool:
+        """Many templates make an object of it, and a strict mapping may lack it."""
+        return self.is_about_the_mapping and "[host]" in self.reason
+
+    @property
     def is_about_the_id(self) -> bool:
         """Amazon's serverless collections of time series take none."""
         return self.reason.startswith("illegal_argument_exception: Document ID is not supported")

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import SplitResult, unquote
 
 from logsidecar.delivery.sink import Batch, Receipt, Request
+from logsidecar.delivery.sinks.common.hosts import OwnHost, node_name
 from logsidecar.delivery.sinks.common.http import HttpSink, ending_in, endpoint_url, http_url
 from logsidecar.delivery.sinks.common.options import (
     DEFAULT_SERVICE,
@@ -44,6 +45,7 @@ class OtlpSink(HttpSink):
         kind: type[Encoding] = pkgutil.resolve_name(f"{__name__}.{chosen}:{chosen.title()}")
         root = readable_name(str(settings.dir))
         self._encoding = kind(_resource(settings), settings.labels, root)
+        self._own_host = OwnHost(settings)
         self._stamps = Distinct()  # the records may end in Loki
         super().__init__(sink, url, kind.content_type)
 
@@ -54,7 +56,7 @@ class OtlpSink(HttpSink):
         return self._stamps.spread(with_own_times(batch))
 
     def _body(self, batch: Batch) -> Iterable[bytes]:
-        return self._encoding.request(batch)
+        return self._encoding.request(self._own_host.left_out_of(batch))
 
     async def send(self, request: Request) -> Receipt:
         answer = await self.post(request.body)
@@ -127,7 +129,7 @@ def _endpoint(sink: SinkSettings) -> SplitResult:
 
 
 def _resource(settings: Settings) -> dict[str, str]:
-    resource = {"service.name": DEFAULT_SERVICE, "host.name": os.uname().nodename}
+    resource = {"service.name": DEFAULT_SERVICE, "host.name": node_name(settings)}
     text = values.clean(os.getenv("OTEL_RESOURCE_ATTRIBUTES", ""))
     try:
         resource |= {unquote(key): unquote(value) for key, value in values.pairs(text).items()}
