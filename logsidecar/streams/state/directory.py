@@ -34,16 +34,15 @@ def _segment_bytes(settings: Settings) -> int:
 class StateDirectory:
     def __init__(self, settings: Settings, held: contextlib.ExitStack) -> None:
         """Closing `held` lets go of it, and of the right to cut DIR's files."""
-        self._right_to_cut = None
-        if settings.rotate_bytes:
-            self._right_to_cut = lock.lock_directory(settings.dir, held)
+        self._held, self._may_cut = held, False
+        self._right_to_cut: lock.FileLock | None = None
+        self._take_right_to_cut(settings)
         self.path = settings.state_dir
         self.segment_bytes = _segment_bytes(settings)
         self.reserve = reserve.Reserve(self.path, self.segment_bytes)
         self.lock: lock.FileLock | None = None
         self.on_disk = True  # False while a full disk keeps the catalog's changes in memory
         self._is_read_only = False  # meanwhile it reads what was saved before
-        self._held = held
         self._wal = self.path / f"{DATABASE}-wal"
         self._warnings = Warnings(__name__)
         self._database_files: dict[Path, os.stat_result] = {}
@@ -51,6 +50,19 @@ class StateDirectory:
         self._damage: sqlite3.Error | None = None
         self.catalog = self._open_catalog([sink.name for sink in settings.sinks])
         held.callback(lambda: self.catalog.connection.close())
+
+    def _take_right_to_cut(self, settings: Settings) -> None:
+        if settings.rotate_bytes and not self._may_cut:
+            with contextlib.ExitStack() as locking:
+                self._right_to_cut = lock.lock_directory(settings.dir, locking)
+                self._held.enter_context(locking.pop_all())
+            self._may_cut = True
+
+    def change_settings(self, settings: Settings) -> None:
+        """Raises AlreadyRunning if it is now to cut files that another sidecar cuts."""
+        self._take_right_to_cut(settings)
+        self.segment_bytes = self.reserve.size = _segment_bytes(settings)
+        self.reserve.refill()
 
     def _open_catalog(self, sinks: list[str]) -> Catalog:
         try:
