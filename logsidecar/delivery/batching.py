@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple
 
 from logsidecar.account import SinkTotals
 from logsidecar.decoding import Decoder, Step
+from logsidecar.delivery.copies.finder import copy_finder
 from logsidecar.delivery.excerpts import WholeLines, excerpt_of
 from logsidecar.delivery.schedule import Schedule
 from logsidecar.delivery.sink import Batch, Excerpt, Sink
@@ -111,6 +112,7 @@ class Batcher:
         is_guarded = pipeline.has_user_patterns and not sink.raw
         decoder = GuardedDecoder if is_guarded else WholeLines if sink.raw else Decoder
         self._decoder = decoder(pipeline, time.monotonic())
+        self._decoder.copies = copy_finder(store, pipeline)
         self._fill_s = _FILL_WITH_PATTERNS_S if is_guarded else math.inf
         self._warnings = Warnings(__name__)
         self.goals: Mapping[str, int] | None = None  # where each live stream ends, while draining

@@ -1,5 +1,6 @@
 """Decodes with users' patterns. A chunk that they are slow on goes to a thread, off the loop."""
 
+import contextlib
 from concurrent.futures import Future
 
 from logsidecar.concurrency import Threads
@@ -62,6 +63,9 @@ class GuardedDecoder(Decoder):
     async def decode_again(
         self, reader: Reader, context: Context | None, chunk: Chunk, timing: Timing
     ) -> Step:
+        with contextlib.suppress(OutOfTime):
+            if self.copies:  # which the thread cannot look for
+                return self.decode(reader, context, chunk, timing)
         context = self._context(reader, context, chunk.offset)
         decoded = await self._thread.run(
             self.pipeline.decode, reader.stream, chunk, context, timing
@@ -69,8 +73,7 @@ class GuardedDecoder(Decoder):
         return Step(chunk, context, timing, decoded)
 
     def _decode(self, reader: Reader, context: Context, chunk: Chunk, timing: Timing) -> Decoded:
-        allowance = Allowance(_ON_THE_LOOP_S)
-        return self.pipeline.decode(reader.stream, chunk, context, timing, allowance)
+        return self._decode_within(Allowance(_ON_THE_LOOP_S), reader, context, chunk, timing)
 
     def _finished(self, stream: str, cursor: Cursor) -> Step | None:
         if stream not in self._jobs:
