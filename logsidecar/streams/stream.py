@@ -36,6 +36,9 @@ class Ledger:
 
     def changed(self, stream: "Stream") -> None: ...
 
+    def grew(self, stream: "Stream") -> None:
+        """It has changed only in the fields that the format calls GROWTH_KEYS."""
+
     def cursor_moved(self, stream: "Stream", sink: str) -> None: ...
 
 
@@ -192,7 +195,7 @@ class Stream:
         self.written = self.written or self.examined or self.mtime_ns > 0
         self.end, self.fingerprint, self.grew_at = end, fingerprint, time.monotonic()
         self.last_mark = mark or self.last_mark
-        self._changed()
+        self.ledger.grew(self)
 
     def skip_gap(self, layout: Layout) -> None:
         """Its writer has shown that it does not append."""
@@ -208,14 +211,16 @@ class Stream:
         self.seam = seam
         if not self.archived:
             self.head, self.text = head[:4].hex(), is_text
-        self._changed()
+        self.ledger.grew(self)
 
     def note_status(self, status: os.stat_result) -> None:
         """Call this once the file has been found to hold what the stream says."""
         self.ctime_ns, self.disk_bytes = status.st_ctime_ns, allocated(status)
         if (seen := (status.st_size, modified_ns(status))) != (self.size, self.mtime_ns):
+            # The first look may have found the file to be a copy, with another identity.
+            book = self.ledger.grew if self.examined else self.ledger.changed
             self.examined, (self.size, self.mtime_ns) = True, seen
-            self._changed()
+            book(self)
 
     def unfree(self, offset: int) -> None:
         """A power cut can undo a punch, and a restored file may have blocks where it had a hole."""

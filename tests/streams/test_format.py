@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import sqlite3
 import struct
 import zlib
@@ -9,11 +10,13 @@ import zlib
 import pytest
 
 from logsidecar.records import Timing
-from logsidecar.streams import Fingerprint, Stream, format
+from logsidecar.streams import Cursor, Fingerprint, Stream, format
 from logsidecar.streams.model import FileId, Layout
+from logsidecar.streams.state import tables
 from tests.records.decoding import WORKER, Follower
 from tests.support.receiver import HANG
 from tests.support.sidecar import REPOSITORY, cli, wait_for
+from tests.support.stores import open_store
 from tests.support.writers import append, assert_same, lines, segments, text
 
 TOTALS = """written_bytes archived_bytes compressed_bytes expired_bytes dropped_bytes lost_bytes
@@ -42,7 +45,7 @@ def split_header(path):
 
 
 @pytest.fixture
-def state(logs, sidecars, receiver):
+def killed(logs, sidecars, receiver):
     """Of a sidecar that has cut a file, and was killed with a second batch in flight."""
     sidecar = sidecars.start(logs, sink=receiver.url, rotate_bytes="32KiB").ready()
     append(logs / "app.log", text("a", 0, 1000))
@@ -55,11 +58,43 @@ def state(logs, sidecars, receiver):
     return logs / ".logsidecar" / "state.db"
 
 
+@pytest.fixture
+def state(killed):
+    """The same, with its journal moved into the other tables."""
+    with contextlib.closing(sqlite3.connect(killed)) as db:
+        tables.write(db, tables.Changes(), journal_bytes=0)
+    return killed
+
+
+def test_what_the_journal_holds(logs):
+    written_ns = 1_700_000_000 * 10**9
+    append(logs / "a.log", b"one\n")
+    with open_store(logs) as store:
+        store.state.save()
+        append(logs / "a.log", b"two\n")
+        os.utime(logs / "a.log", ns=(written_ns, written_ns))
+        [stream] = store.catalog.live()
+        store.live.refresh(stream)
+        stream.move_cursor("default", Cursor(4))
+        store.state.save()
+        [(packed,)] = query(store.state.path / "state.db", "SELECT entry FROM journal")
+    entry, whole = json.loads(zlib.decompress(packed)), [0, 8, zlib.crc32(b"one\ntwo\n")]
+    assert json.loads(entry.pop("meta")["totals"])["written_bytes"] == 8
+    times = [4, written_ns], written_ns, stream.ctime_ns
+    assert entry == {
+        "growth": {stream.id: [8, whole, *times, True, whole, "6f6e650a", True]},
+        "cursors": [[stream.id, "default", 4, None, 0, False]],
+        "marks": [[stream.id, 4, written_ns]],
+    }
+
+
 def test_what_is_written(state, logs, tmp_path):
     released = tmp_path / "released.db"
     released.write_bytes((REPOSITORY / "tests/fixtures/format-1/state/state.db").read_bytes())
-    for statement in ("SELECT name, sql FROM sqlite_master ORDER BY name", "PRAGMA user_version"):
-        assert query(state, statement) == query(released, statement)
+    assert query(state, "PRAGMA user_version") == query(released, "PRAGMA user_version")
+    now, then = (dict(query(db, "SELECT name, sql FROM sqlite_master")) for db in (state, released))
+    added = {"journal", "meta_updated", "stream_updated", "stream_deleted"}
+    assert now.items() >= then.items() and now.keys() - then.keys() == added
 
     saved = meta(state)
     assert saved.keys() == {

@@ -32,6 +32,7 @@ class Catalog(Ledger):
         self.listeners: list[Callable[[Stream], None]] = []
         self.new_sinks: set[str] = set()
         self.cursor_moves = 0
+        self.journal_bytes = 0  # the most that the journal may hold
         self._changes = tables.Changes()
         self._documents = tables.meta(connection)
         self._saved_meta = {key: format.to_json(each) for key, each in self._documents.items()}
@@ -93,7 +94,7 @@ class Catalog(Ledger):
         for name in self.new_sinks:  # after a crash it must still be new, as it has no cursors yet
             del meta[SINK + name]
         changes.meta = dict(meta.items() - self._saved_meta.items())
-        tables.write(self.connection, changes)
+        tables.write(self.connection, changes, self.journal_bytes)
         self._saved_meta, self._changes = meta, tables.Changes()
         for segment in changes.segments:
             segment.saved_as = segment.name
@@ -155,6 +156,10 @@ class Catalog(Ledger):
         self._changes.streams.add(stream)
         self._tell(stream)
 
+    def grew(self, stream: Stream) -> None:
+        self._changes.grown.add(stream)
+        self._tell(stream)
+
     def _tell(self, stream: Stream) -> None:
         if stream.closed and self.holds(stream):
             self.parking.awake[stream.id] = stream
@@ -191,6 +196,7 @@ class Catalog(Ledger):
         for stream in streams:
             changes.forgotten.add(stream.id)
             changes.streams.discard(stream)
+            changes.grown.discard(stream)
             changes.cursors.difference_update((stream, sink) for sink in stream.cursors)
             changes.trimmed.pop(stream, None)
 

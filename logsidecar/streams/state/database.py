@@ -5,7 +5,14 @@ import os
 import sqlite3
 from pathlib import Path
 
-from logsidecar.streams.format import DAMAGED, DATABASE, SCHEMA, VERSION, NewerFormat
+from logsidecar.streams.format import (
+    DAMAGED,
+    DATABASE,
+    JOURNAL_SCHEMA,
+    SCHEMA,
+    VERSION,
+    NewerFormat,
+)
 from logsidecar.streams.model import new_id
 
 log = logging.getLogger(__name__)
@@ -16,7 +23,7 @@ LOAD_ERRORS = (ValueError, LookupError, TypeError, AttributeError, sqlite3.Error
 
 def open_in_memory() -> sqlite3.Connection:
     connection = sqlite3.connect(":memory:")
-    connection.executescript(SCHEMA)
+    connection.executescript(SCHEMA + JOURNAL_SCHEMA)
     return connection
 
 
@@ -103,6 +110,7 @@ def _open(path: Path, wal_bytes: int) -> sqlite3.Connection:
         verdict = connection.execute("PRAGMA quick_check(1)").fetchone()[0]
         if verdict != "ok":
             raise sqlite3.DatabaseError(verdict)
+        connection.executescript(JOURNAL_SCHEMA)
     except BaseException:
         connection.close()
         raise

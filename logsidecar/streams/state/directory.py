@@ -19,6 +19,7 @@ from logsidecar.units import KIB, MIB
 log = logging.getLogger(__name__)
 
 _INODES = 4  # that opening a database may need
+_JOURNAL_BYTES = 512 * KIB
 
 
 class StateLost(Exception):
@@ -49,6 +50,7 @@ class StateDirectory:
         self._durable_cursor_moves = 0
         self._damage: sqlite3.Error | None = None
         self.catalog = self._open_catalog([sink.name for sink in settings.sinks])
+        self.catalog.journal_bytes = min(_JOURNAL_BYTES, self.segment_bytes // 4)
         held.callback(lambda: self.catalog.connection.close())
 
     def _take_right_to_cut(self, settings: Settings) -> None:
