@@ -10,6 +10,7 @@ from logsidecar import ray
 from logsidecar.concurrency import on_disk_thread
 from logsidecar.delivery import retrying, sender
 from logsidecar.delivery.batching import Batcher, Draft
+from logsidecar.delivery.pacing import Pace
 from logsidecar.delivery.progress import Progress
 from logsidecar.delivery.refusals import Refusals, count_refusals
 from logsidecar.delivery.sink import Batch, LastingOutage, Outage, Sink
@@ -45,6 +46,7 @@ class Forwarder:
         self._root = store.settings.dir
         self._state = store.state
         self._catalog = store.catalog
+        self._next_reads = store.live.next_reads
         self._sink = sink
         self._gives_way = gives_way
         self._saved = store.catalog.sink_document(self.name)
@@ -56,14 +58,18 @@ class Forwarder:
         self._refusals = Refusals(store.settings, self.name)
         self._skims = has_filters(settings.options) and not sink.raw
         self._filling_since: float | None = None
+        chose_a_wait = settings.options.batch_wait is not None or sink.limits.batch_wait_s
+        self._pace = None if chose_a_wait else Pace()
         self._draining = self.is_open = False
 
     async def run(self) -> None:
         """Returns once it is drained, or cannot be. Of all trouble it raises only StateLost."""
         skimming = asyncio.create_task(self._skim())
+        self._next_reads[self.name] = 0
         try:
             await self._run()
         finally:
+            del self._next_reads[self.name]
             skimming.cancel()
 
     async def _skim(self) -> None:
@@ -92,13 +98,15 @@ class Forwarder:
         while (woke := self._wake()) or self._schedule or not self._draining:
             if not woke:
                 await self._schedule.wait()
-            await self._wait_for_a_batch()
+            await self._wait_for_a_batch(has_backlog=woke)
             started = time.monotonic()
             draft = Draft(time.time_ns())
             self._batcher.fill(draft)
             worked_s = time.monotonic() - started
             if not draft.is_full:
                 self._filling_since = None
+            if self._pace:
+                self._pace.note(started, draft.cursors, is_full=draft.is_full)
             if draft.records or draft.excerpts:
                 await self._open()
                 with self.backoff.watching():
@@ -136,16 +144,21 @@ class Forwarder:
         role = ray.role(f"{self._root}/{stream.file}")
         return role is ray.Role.JOB_DRIVER or without_backup_number(stream.file).endswith(".err")
 
-    async def _wait_for_a_batch(self) -> None:
-        if not (self._sink.limits.batch_wait_s and self._schedule.ready):
-            return
-        self._filling_since = self._filling_since or time.monotonic()
-        while not self._draining:
-            left_s = self._filling_since + self._sink.limits.batch_wait_s - time.monotonic()
+    async def _wait_for_a_batch(self, *, has_backlog: bool) -> None:
+        if self._pace and not has_backlog:
+            await self._fill_until(self._pace.next_batch_at(self._schedule.ready))
+        elif self._sink.limits.batch_wait_s and self._schedule.ready:
+            self._filling_since = self._filling_since or time.monotonic()
+            await self._fill_until(self._filling_since + self._sink.limits.batch_wait_s)
+
+    async def _fill_until(self, deadline: float) -> None:
+        self._next_reads[self.name] = deadline
+        while not self._draining and (left_s := deadline - time.monotonic()) > 0:
             ready = sum(each.lag_bytes(self.name) for each in self._schedule.ready)
-            if left_s <= 0 or ready >= self._sink.limits.batch_bytes:
-                return
+            if ready >= self._sink.limits.batch_bytes:
+                break
             await asyncio.sleep(min(left_s, _FILLING_STEP_S))
+        self._next_reads[self.name] = 0
 
     async def _deliver(self, draft: Draft) -> None:
         def extend(but_not_of: frozenset[str]) -> Batch | None:

@@ -39,6 +39,7 @@ class LiveFiles:
         self.index = index.FileIndex(root)
         self.unsettled = unsettled.Unsettled()
         self.being_cut: set[Stream] = set()  # these must keep their files
+        self.next_reads: dict[str, float] = {}  # by sink: it reads nothing before then (monotonic)
         self.find_backup: Callable[[Stream], bool] = lambda truncated: False
         self._remounted = remounted
         self._was_copied = was_copied

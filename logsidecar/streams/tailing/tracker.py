@@ -34,7 +34,7 @@ class Tracker:
         self._live = live
         self._discovery = discovery
         self._use_events = use_events
-        self._watcher = Watcher(live.root, self._on_events)
+        self._watcher = Watcher(live.root, self._on_events, self._spare_s)
         self._active: set[Stream] = set()
         self._wake = asyncio.Event()
         self._scan_wanted = False
@@ -80,6 +80,9 @@ class Tracker:
             if not (stream and self._live.refresh(stream)):
                 self._scan_wanted = True
         self._wake.set()
+
+    def _spare_s(self) -> float:
+        return min(self._live.next_reads.copy().values(), default=0) - time.monotonic()
 
     def _poll_active(self, now: float) -> None:
         for stream in list(self._active):

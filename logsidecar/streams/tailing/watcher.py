@@ -13,10 +13,16 @@ from logsidecar.messages import Warnings
 _RETRY_S = 60
 _READY_MS = 500  # without events, a timeout is the only sign that the watch has begun
 _STEP_MS = 30  # events arrive after one or two steps
+# Gathering events spares waking the loop for each. Time marks are further apart than this.
+_LONGEST_REST_S = 0.18
 
 
 class Watcher:
-    def __init__(self, root: Path, on_events: Callable[[list[str]], None]) -> None:
+    def __init__(
+        self, root: Path, on_events: Callable[[list[str]], None], spare_s: Callable[[], float]
+    ) -> None:
+        """`spare_s` says for how long nobody needs the next events. Its own thread calls that."""
+        self._spare_s = spare_s
         self._root = root
         self._on_events = on_events
         self._warnings = Warnings(__name__)
@@ -66,6 +72,7 @@ class Watcher:
             ):
                 if events or not self.active_since:
                     tell(self._heard, [path[skip:] for _, path in events])
+                    stop.wait(min(self._spare_s() - 2 * _STEP_MS / 1000, _LONGEST_REST_S))
         except FileNotFoundError:
             tell(self.stop, 0)
         except Exception as error:  # limits, names that are not UTF-8, a platform without them
