@@ -3,10 +3,10 @@
 import time
 from collections.abc import Sequence
 
-from logsidecar.inspection.logs.entries import sample
 from logsidecar.inspection.logs.query import Query
 from logsidecar.inspection.logs.search import Place
 from logsidecar.records import Pipeline, zones
+from logsidecar.seeking import sample
 from logsidecar.streams import Reader
 from logsidecar.units import KIB, NS_PER_S, count_files, format_size
 

@@ -1,19 +1,18 @@
 """A log's records, from any offset."""
 
-import time
 from collections.abc import Sequence
 from itertools import count, repeat
 from typing import Any, NamedTuple
 
 from logsidecar.decoding import Decoder
 from logsidecar.inspection.logs.gaps import Gaps
-from logsidecar.records import Pipeline, epoch_ns
-from logsidecar.records.model import CHUNK_BYTES, RECORD_SPAN_BYTES, Decoded, Records, Timing
+from logsidecar.records import Pipeline
+from logsidecar.records.model import RECORD_SPAN_BYTES, Decoded, Records
 from logsidecar.records.text import with_details
+from logsidecar.seeking import SMALL_CHUNK_BYTES, record_times, sample_times
 from logsidecar.streams import NOTHING, Chunk, Cursor, Mark, Missing, Reader
-from logsidecar.units import KIB, MIB
+from logsidecar.units import MIB
 
-SMALL_CHUNK_BYTES = 8 * KIB
 _MAX_LEAD_IN_BYTES = 16 * MIB
 
 
@@ -98,7 +97,7 @@ class Entries:
         return [e for e in entries if e.offset >= self._first] if start < self._first else entries
 
     def _times(self, decoded: Decoded, marks: Sequence[Mark]) -> list[int]:
-        times, stamped = _times(decoded, marks)
+        times, stamped = record_times(decoded, marks)
         if 0 < stamped < len(times) and decoded.end < self._reader.end and self._reader.seekable:
             for next_ns in sample_times(self._decoder.pipeline, self._reader, decoded.end - 1)[:1]:
                 times[stamped:] = [min(each, next_ns) for each in times[stamped:]]
@@ -114,47 +113,3 @@ def _entries(reader: Reader, decoded: Decoded, times: list[int]) -> list[Entry]:
         columns = own_times, run.offsets, ends, repeat(reader), repeat(run), count(), repeat(False)
         entries += map(Entry._make, zip(*columns, strict=False))
     return entries
-
-
-def _times(decoded: Decoded, marks: Sequence[Mark]) -> tuple[list[int], int]:
-    """The time of each record, and how many there are up to the last one with a stamp.
-
-    A line without a stamp has its mark's time, which can be far too late: in a file that no
-    sidecar watched, it is that of the last write. Here it is no later than the next stamp.
-    """
-    times = [each for run in decoded.records for each in epoch_ns(run)]
-    marked = {time_ns - time_ns % 1000 for _, time_ns in marks}
-    if marked.isdisjoint(times):
-        return times, len(times)
-    if marked.issuperset(times):
-        return times, 0
-    stamped = 0
-    for index in reversed(range(len(times))):
-        if times[index] not in marked:
-            stamped = stamped or index + 1
-        elif stamped:
-            times[index] = min(times[index], times[index + 1])
-    return times, stamped
-
-
-def sample_times(pipeline: Pipeline, reader: Reader, offset: int) -> list[int]:
-    """The times of a few records that start after the offset. Empty if there is no telling."""
-    times, stamped = sample(pipeline, reader, offset)
-    return times[:stamped] or times
-
-
-def sample(pipeline: Pipeline, reader: Reader, offset: int) -> tuple[list[int], int]:
-    """Those times, and how many there are up to the last record with a stamp."""
-    for size in (SMALL_CHUNK_BYTES, CHUNK_BYTES):
-        found = reader.read(offset, size)
-        if isinstance(found, Missing):
-            break
-        start = found.data.find(b"\n") + 1 if offset else 0
-        context = pipeline.context_at(reader.head, NOTHING)
-        timing = Timing(time.time_ns(), 0, 0, final=offset + size >= reader.end)
-        chunk = offset + start, found.data[start:], found.marks
-        decoded = pipeline.decode(reader.stream, chunk, context, timing)
-        times, stamped = _times(decoded, found.marks)
-        if (start or not offset) and times:
-            return times, stamped
-    return [], 0

@@ -3,16 +3,13 @@
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from logsidecar.inspection.logs.entries import Entries, Entry, sample_times
+from logsidecar.inspection.logs.entries import Entries, Entry
 from logsidecar.inspection.logs.gaps import Gaps
 from logsidecar.inspection.logs.prefilter import Prefilter
 from logsidecar.inspection.logs.query import Filter, Query
 from logsidecar.records import CHUNK_BYTES, RECORD_SPAN_BYTES, Pipeline
+from logsidecar.seeking import DISORDER_NS, narrowed
 from logsidecar.streams import Reader
-from logsidecar.units import NS_PER_S
-
-# How far the times within one file may be out of order, as threads and buffers make them.
-DISORDER_NS = 5 * NS_PER_S
 
 
 class Scanner:
@@ -43,13 +40,7 @@ class Scanner:
     def _bisect(
         self, reader: Reader, low: int, high: int, is_early: Callable[[list[int]], bool]
     ) -> tuple[int, int]:
-        while high - low > CHUNK_BYTES and reader.seekable:
-            middle = (low + high) // 2
-            if is_early(sample_times(self.pipeline, reader, middle)):
-                low = middle
-            else:
-                high = middle
-        return low, high
+        return narrowed(self.pipeline, reader, (low, high), is_early)
 
 
 class Scan:

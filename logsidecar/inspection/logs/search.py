@@ -5,10 +5,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Protocol
 
-from logsidecar.inspection.logs.entries import SMALL_CHUNK_BYTES, Entry
-from logsidecar.inspection.logs.scan import DISORDER_NS, Scan, Scanner
+from logsidecar.inspection.logs.entries import Entry
+from logsidecar.inspection.logs.scan import Scan, Scanner
 from logsidecar.inspection.logs.tail import last_records
 from logsidecar.records import CHUNK_BYTES
+from logsidecar.seeking import DISORDER_NS, SMALL_CHUNK_BYTES
 from logsidecar.streams import Reader
 from logsidecar.units import MIB
 

@@ -5,8 +5,8 @@ import heapq
 from collections import deque
 from collections.abc import Iterator, Mapping
 
-from logsidecar.inspection.logs.entries import sample_times
-from logsidecar.inspection.logs.scan import DISORDER_NS, Scan, Scanner
+from logsidecar.inspection.logs.scan import Scan, Scanner
+from logsidecar.seeking import DISORDER_NS, sample_times
 from logsidecar.streams import Reader
 from logsidecar.units import KIB, MIB
 

@@ -14,8 +14,8 @@ from obstore.store import LocalStore, ObjectStore
 
 from logsidecar.delivery.sinks.objects.bucket import PACKED, STORE_ERRORS, explain, open_store
 from logsidecar.inspection import CannotInspect
-from logsidecar.inspection.logs.scan import DISORDER_NS
 from logsidecar.names import StreamName
+from logsidecar.seeking import DISORDER_NS
 from logsidecar.settings import SinkOptions, mask_url
 from logsidecar.streams import Chunk, Missing, Piece, Reader
 from logsidecar.streams.format import Header, PieceHeader

@@ -122,11 +122,11 @@ class Catalog(Ledger):
             tables.load_cursor(self.connection, stream, name)
         self._wake_for([name])
 
-    def start_parked_streams(self, name: str, *, at_end: bool) -> None:
+    def start_parked_streams(self, name: str, *, at_end: bool, since_ns: int = 0) -> None:
         """For a new sink, before its other cursors are set. Raises sqlite3.Error."""
         if self.parking.backlogs[name].streams:
             self.save()
-            tables.start_closed_streams(self.connection, name, at_end=at_end)
+            tables.start_closed_streams(self.connection, name, at_end=at_end, since_ns=since_ns)
             self.parking.count()
 
     def remove_sink(self, name: str) -> None:

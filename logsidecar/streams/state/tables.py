@@ -155,14 +155,18 @@ def lacked_in(db: Connection, sink: str, segment: str) -> list[str]:
     return [key for (key,) in db.execute(query, (sink, segment))]
 
 
-def start_closed_streams(db: Connection, sink: str, *, at_end: bool) -> None:
-    """Gives a new sink a cursor in each: at its end, or at the oldest byte that is left of it."""
-    oldest = "SELECT min(start) FROM pieces WHERE stream = id AND NOT ?2"
+def start_closed_streams(db: Connection, sink: str, *, at_end: bool, since_ns: int = 0) -> None:
+    """Gives a new sink a cursor in each: at its end, or at the oldest byte that is left of it.
+
+    The cursor is always at the end of one that was last written before `since_ns`.
+    """
+    is_wanted = "NOT ?2 AND coalesce(json_extract(document, '$.mtime_ns'), ?3) >= ?3"
+    oldest = f"SELECT min(start) FROM pieces WHERE stream = id AND {is_wanted}"
     with db:
         db.execute(
             f"""INSERT OR REPLACE INTO cursors (stream, sink, offset, racy_cuts, waiting)
             SELECT id, ?1, coalesce(({oldest}), end), {_RACY_CUTS}, 0 FROM streams WHERE closed""",
-            (sink, at_end),
+            (sink, at_end, since_ns or -(2**63)),
         )
 
 
