@@ -76,6 +76,16 @@ class DiskUse:
 
 
 @dataclass(slots=True)
+class SettingsReport:
+    """What has come of SETTINGS_FROM since the sidecar started."""
+
+    changes: int = 0
+    changed_ns: int = 0
+    refused: str = ""  # why what it holds now is not in force
+    need_restart: list[str] = field(default_factory=list)  # variables
+
+
+@dataclass(slots=True)
 class Report:
     """A sidecar at one instant."""
 
@@ -85,3 +95,4 @@ class Report:
     live_files: int = 0
     uncuttable_files: int = 0  # over their limit, and not being cut
     sinks: list[SinkReport] = field(default_factory=list)
+    settings: SettingsReport = field(default_factory=SettingsReport)

@@ -1,16 +1,23 @@
 """The child of `logsidecar run -- COMMAND`."""
 
 import asyncio
+import logging
 import os
 import re
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
 from logsidecar import direct
+from logsidecar.globs import without_backup_number
+from logsidecar.settings import STATE_DIR_NAME, environment
+from logsidecar.streams.format import COMMANDS
+
+log = logging.getLogger(__name__)
 
 _UNDER_NOHUP = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
 # A terminal sends these to a whole job, and a shell script relies on that to stop.
@@ -23,15 +30,25 @@ FORWARDED_SIGNALS = (
     signal.SIGUSR2,
     signal.SIGWINCH,
 )
+TERMINAL_SIGNALS = (*_KEYBOARD_SIGNALS, signal.SIGWINCH)
+_TO_THE_GROUP = (*_KEYBOARD_SIGNALS, signal.SIGSTOP, signal.SIGCONT)
+_STARTING_S = 60  # for which a command may be in the register and have no files yet
 
 
 class Command:
     """Runs in a session of its own, so that a terminal neither stops it nor signals it directly.
 
+    An interactive one is instead part of the sidecar's job, if that has a terminal.
     Use it from the main thread. `wait` owns SIGCHLD while it runs.
     """
 
-    def __init__(self, argv: Sequence[str], directory: Path) -> None:
+    def __init__(
+        self, argv: Sequence[str], directory: Path, *, interactive: bool, merges: bool
+    ) -> None:
+        self.files: list[str] = []  # their names, once it has started
+        self.shares_terminal = interactive and _has_a_terminal()
+        self._interactive, self._merges = interactive, merges
+        self._register = directory / STATE_DIR_NAME / COMMANDS
         self._argv = list(argv)
         self._directory = directory
         self._child: subprocess.Popen[bytes] | None = None
@@ -46,14 +63,45 @@ class Command:
         # The files are named by the child's pid, so the child opens them. It is a new interpreter
         # because a fork of this one could inherit a lock that another thread holds.
         launcher = [sys.executable, "-P", "-S", direct.__file__, str(self._directory)]
-        argv = [*launcher, name[: direct.MAX_NAME_BYTES] or "command", *self._argv]
+        name = name[: direct.MAX_NAME_BYTES] or "command"
+        options = "i" * self._interactive + "m" * self._merges
+        argv = [*launcher, name, str(self._register), options, *self._argv]
+        self._prune_register()
         # Not posix_spawn, which cannot start a session on conda's Python.
-        self._child = subprocess.Popen(argv, start_new_session=True, close_fds=False)
+        is_apart, env = not self.shares_terminal, environment.as_started()
+        self._child = subprocess.Popen(argv, env=env, start_new_session=is_apart, close_fds=False)
+        stem = direct.file_stem(name, self._child.pid)
+        self.files = [f"{stem}.out", *([] if self._merges else [f"{stem}.err"])]
+        if not self._interactive:
+            _warn_of_piped_input()
+
+    def is_any_commands(self, file: str) -> bool:
+        """Whether a `run -- COMMAND` in this directory wrote it."""
+        stem, extension = os.path.splitext(without_backup_number(file))
+        return extension in (".out", ".err") and os.path.lexists(self._register / stem)
+
+    def _prune_register(self) -> None:
+        with suppress(OSError):
+            for entry in self._register.iterdir():
+                files = (self._directory / f"{entry.name}.{each}" for each in ("out", "err"))
+                is_old = time.time() - entry.lstat().st_mtime > _STARTING_S
+                if is_old and not any(map(os.path.lexists, files)):
+                    entry.unlink()
+
+    def tell_if_killed(self) -> None:
+        """Its status alone looks like any other failure."""
+        if self._child and (number := -(self._child.returncode or 0)) > 0:
+            names = {each.value: each.name for each in signal.Signals}
+            why = signal.strsignal(number)
+            if number == signal.SIGKILL:
+                why = "by a user or a scheduler, or by the kernel for lack of memory"
+            name = names.get(number, f"signal {number}")
+            log.error("%s was killed by %s (%s)", Path(self._argv[0]).name, name, why)
 
     def send_signal(self, number: int) -> None:
         """Does nothing before the start, or after the end, when the pid may be another's."""
         if self._child and self._child.returncode is None:
-            send = os.killpg if number in _KEYBOARD_SIGNALS else os.kill
+            send = os.killpg if number in _TO_THE_GROUP and not self.shares_terminal else os.kill
             with suppress(ProcessLookupError, PermissionError):
                 send(self._child.pid, number)
 
@@ -82,3 +130,26 @@ class Command:
             if pid == child.pid:
                 child.returncode = os.waitstatus_to_exitcode(wait_status)
         return child.returncode if child.returncode >= 0 else 128 - child.returncode
+
+
+def _has_a_terminal() -> bool:
+    with suppress(OSError):
+        os.close(os.open(os.ctermid(), os.O_RDONLY | os.O_NONBLOCK))
+        return True
+    return False
+
+
+def _warn_of_piped_input() -> None:
+    """Only once there is some, as schedulers and ssh leave a pipe there that stays empty."""
+    loop = asyncio.get_running_loop()
+
+    def look() -> None:
+        loop.remove_reader(0)
+        if direct.has_piped_input():
+            log.warning("%s", direct.IGNORED_INPUT)
+
+    if direct.has_piped_input():
+        look()
+    elif sys.__stdin__ and not os.isatty(0):  # if it was closed, its number is another file's
+        with suppress(OSError):  # a file cannot be waited for
+            loop.add_reader(0, look)

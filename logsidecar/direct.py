@@ -14,6 +14,7 @@ from contextlib import suppress
 _ATTRIBUTE = "user.logsidecar.direct"
 # Leaves room, in a file name's 255 bytes, for the host, the pid and the tag file's ends.
 MAX_NAME_BYTES = 150
+IGNORED_INPUT = "the command gets /dev/null in place of the piped input; -i passes it on"
 # Collecting a replaced stream could close descriptor 1 or 2.
 _replaced_streams: list[object] = []
 
@@ -36,29 +37,52 @@ def redirect(dir: str | os.PathLike[str], name: str) -> None:
     sys.stdout, sys.stderr = _unbuffered_text(1), _unbuffered_text(2)
 
 
-def become(directory: str, name: str, argv: list[str]) -> int:
-    """Replaces this process with `argv`. If it cannot, it says why and returns an exit status."""
+def become(
+    directory: str, name: str, argv: list[str], *, keeps_stdin: bool = False, merges: bool = False
+) -> int:
+    """Replaces this process with `argv`. If it cannot, it says why and returns an exit status.
+
+    If it `merges`, stderr is the same open file as stdout, so that their lines stay in order.
+    """
     import signal
 
     try:
-        descriptors = _open_standard_files(directory, name)
+        descriptors = _open_standard_files(directory, name, merges=merges)
     except OSError as error:
         print(f"logsidecar: cannot write logs in {directory}: {error}", file=sys.stderr)
         return 1
     told = [2]
     with suppress(OSError):  # stderr may be closed
         told.append(_above_standard(2))
+    if keeps_stdin:
+        with suppress(OSError):  # it may be closed too
+            os.dup2(0, descriptors[0])
+    else:
+        for number in (signal.SIGTTIN, signal.SIGTTOU):  # the command may open /dev/tty itself
+            signal.signal(number, signal.SIG_IGN)
     _install(descriptors)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores these, and exec keeps that
         signal.signal(number, signal.SIG_DFL)
-    for number in (signal.SIGTTIN, signal.SIGTTOU):  # the command may open /dev/tty itself
-        signal.signal(number, signal.SIG_IGN)
     status, reason = _execute(argv)
     signal.signal(signal.SIGPIPE, signal.SIG_IGN)
     for fd in told:
         with suppress(OSError):
             os.write(fd, os.fsencode(f"logsidecar: cannot run {argv[0]!r}: {reason}\n"))
     return status
+
+
+def has_piped_input() -> bool:
+    """Whether a pipe or a file on stdin holds something now. None of it is read."""
+    import termios
+
+    with suppress(OSError):
+        if stat.S_IFMT(os.fstat(0).st_mode) in (stat.S_IFIFO, stat.S_IFREG, stat.S_IFSOCK):
+            return any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    return False
+
+
+def file_stem(name: str, pid: int) -> str:
+    return f"{name}-{os.uname().nodename.replace('/', '_')}-{pid}"
 
 
 def check_name(name: str) -> None:
@@ -100,16 +124,15 @@ def _attribute_value(fd: int) -> bytes:
     return b"%d" % os.fstat(fd).st_ino
 
 
-def _open_standard_files(directory: str, name: str) -> list[int]:
+def _open_standard_files(directory: str, name: str, *, merges: bool = False) -> list[int]:
     """What is to become descriptors 0, 1 and 2."""
     check_name(name)
     os.makedirs(directory, exist_ok=True)
-    host = os.uname().nodename.replace("/", "_")
-    stem = os.path.join(directory, f"{name}-{host}-{os.getpid()}")
+    stem = os.path.join(directory, file_stem(name, os.getpid()))
     opened = [_open(os.devnull, os.O_RDONLY)]
     try:
-        for suffix in (".out", ".err"):
-            opened.append(_open_log(stem + suffix))
+        opened.append(_open_log(f"{stem}.out"))
+        opened.append(_above_standard(opened[1]) if merges else _open_log(f"{stem}.err"))
     except OSError:
         for fd in opened:
             os.close(fd)
@@ -199,6 +222,14 @@ def _reset_signals() -> None:
     signal.pthread_sigmask(signal.SIG_SETMASK, ())
 
 
-if __name__ == "__main__":
+def _launch(directory: str, name: str, register: str, options: str, *argv: str) -> int:
+    """For `Command`. Its name is in the register before any sidecar can find its files."""
     _reset_signals()
-    sys.exit(become(sys.argv[1], sys.argv[2], sys.argv[3:]))
+    with suppress(OSError):
+        os.makedirs(register, exist_ok=True)
+        os.close(os.open(os.path.join(register, file_stem(name, os.getpid())), os.O_CREAT, 0o666))
+    return become(directory, name, list(argv), keeps_stdin="i" in options, merges="m" in options)
+
+
+if __name__ == "__main__":
+    sys.exit(_launch(*sys.argv[1:]))

@@ -1,5 +1,6 @@
 """Serves /metrics and /healthz. No metric has a label per file: Ray makes thousands."""
 
+import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import asdict
 from operator import attrgetter
@@ -9,7 +10,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
 from logsidecar import __version__
-from logsidecar.account import Report
+from logsidecar.account import Report, SettingsReport
+from logsidecar.settings import PREFIX
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
@@ -33,6 +35,7 @@ _OF_REPORT = (
     ("disk_budget_bytes", "budget_bytes", "The budget in force; 0 is no limit."),
     ("live_files", "live_files", "Files being followed."),
     ("uncuttable_files", "uncuttable_files", "Files over their limit that are not being cut."),
+    ("settings_changes_total", "settings.changes", "Changes of settings that were put in force."),
 )
 _OF_SINK = (
     ("sink_delivered_bytes_total", "totals.delivered_bytes", "Bytes that the sink accepted."),
@@ -58,6 +61,16 @@ def _family(name: str, help: str, label: str, values: Mapping[str, float]) -> Me
     return family
 
 
+def _of_settings(report: SettingsReport) -> Iterator[Metric]:
+    """The reason itself may name a file, so the label has only the variable that it is about."""
+    named = re.search(rf"{PREFIX}\w+", report.refused)
+    variable = named[0] if named else report.refused and f"{PREFIX}SETTINGS_FROM"
+    help = "1 while a change of settings is refused, and the old ones go on."
+    yield _family("settings_refused", help, variable and "setting", {variable: bool(variable)})
+    help = "Settings whose change takes effect only after a restart."
+    yield _family("settings_needing_restart", help, "", {"": len(report.need_restart)})
+
+
 class ReportCollector:
     """Takes one report a scrape, so that the figures of a scrape agree with each other."""
 
@@ -74,6 +87,7 @@ class ReportCollector:
         yield _family("cuts_total", "Cuts of live files.", "method", cuts)
         help = "Allocated bytes that count towards the budget."
         yield _family("disk_used_bytes", help, "part", asdict(report.disk))
+        yield from _of_settings(report.settings)
         for name, attribute, help in _OF_SINK:
             by_sink = {sink.name: attrgetter(attribute)(sink) for sink in report.sinks}
             yield _family(name, help, "sink", by_sink)

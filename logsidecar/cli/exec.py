@@ -16,7 +16,11 @@ Examples:
 @click.argument("directory", metavar="DIR")
 @click.argument("name")
 @click.argument("argv", metavar="-- COMMAND...", nargs=-1, required=True)
-def command(directory: str, name: str, argv: tuple[str, ...]) -> None:
+@click.option("-i", "--interactive", is_flag=True, help="Pass stdin on to COMMAND.")
+@click.option("--merge", is_flag=True, help="Write stderr to the .out file too, in order.")
+def command(
+    directory: str, name: str, argv: tuple[str, ...], interactive: bool, merge: bool
+) -> None:
     """Become COMMAND, writing to DIR/NAME-<host>-<pid>.out and .err.
 
     COMMAND keeps this process's pid, so signals and the exit status are its own. Its stdin is
@@ -28,4 +32,6 @@ def command(directory: str, name: str, argv: tuple[str, ...]) -> None:
         direct.check_name(name)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="NAME") from None
-    sys.exit(direct.become(directory, name, list(argv)))
+    if not interactive and direct.has_piped_input():
+        click.echo(f"logsidecar: warning: {direct.IGNORED_INPUT}", err=True)
+    sys.exit(direct.become(directory, name, list(argv), keeps_stdin=interactive, merges=merge))

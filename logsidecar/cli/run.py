@@ -1,12 +1,12 @@
-import os
 from collections.abc import Mapping
 from typing import Any
 
 import click
 
 from logsidecar.cli.options import EVERY_SETTING, SettingsCommand
-from logsidecar.settings import load_settings
+from logsidecar.settings import Settings, environment, load_settings
 from logsidecar.settings.model import COMMAND_DIR
+from logsidecar.settings.sources import Sources
 
 _EXAMPLES = """\b
 Examples:
@@ -14,6 +14,8 @@ Examples:
   logsidecar run /var/log/app --sink loki+http://loki:3100
   logsidecar run ./logs --once --sink file:///tmp/all.ndjson
   logsidecar run --rotate-bytes 10MiB -- python train.py
+  logsidecar run -i --merge -- python -m pdb train.py
+  logsidecar run --settings-from sidecar.env      # edit that file while it runs
 
 \b
 Exit status:
@@ -51,17 +53,44 @@ class _Run(SettingsCommand):
     short_help="Tail, rotate, compress and forward.",
 )
 @click.argument("directory", metavar="[DIR]", required=False, type=click.Path(readable=False))
-def command(directory: str | None, argv: list[str], flags: dict[str, str]) -> None:
+@click.option(
+    "-i",
+    "--interactive",
+    is_flag=True,
+    help="Pass stdin and the terminal on to COMMAND, for a pipe or a debugger.",
+)
+@click.option(
+    "--merge", is_flag=True, help="Merge COMMAND's stderr into its stdout, in their order."
+)
+def command(
+    directory: str | None, argv: list[str], interactive: bool, merge: bool, flags: dict[str, str]
+) -> None:
     """Follow the logs under DIR: rotate them without loss, compress and forward them.
 
     With a COMMAND, run it with its output in files under DIR, and stop when it ends.
     """
     if directory:
         flags["DIR"] = directory
-    settings = load_settings(
-        os.environ, flags, default_dir=COMMAND_DIR if argv else "", to_run=True
-    )
+    for flag, is_given in (("--interactive", interactive), ("--merge", merge)):
+        if is_given and not argv:
+            click.echo(f"logsidecar: warning: {flag} has no effect without -- COMMAND", err=True)
 
+    def load(sources: Sources | None = None) -> Settings:
+        environ, default_dir = environment.as_started(), COMMAND_DIR if argv else ""
+        return load_settings(environ, flags, default_dir=default_dir, to_run=True, sources=sources)
+
+    settings = load()
+    environment.export(settings.exported)
+
+    from logsidecar.command import Command
     from logsidecar.sidecar.process import run
 
-    run(settings, argv)
+    child = Command(argv, settings.dir, interactive=interactive, merges=merge) if argv else None
+    run(settings, load, child, _echo)
+
+
+def _echo(*arguments: Any) -> None:
+    """Most runs never need it, and it takes time to import."""
+    from logsidecar.inspection.echo import echo
+
+    echo(*arguments)

@@ -17,7 +17,7 @@ _LONGEST_WAIT_S = 30
 
 class Admission:
     def __init__(self, store: Store, now: Callable[[], float] = time.monotonic) -> None:
-        self._settings, self._catalog = store.settings, store.catalog
+        self._catalog = store.catalog
         self._store, self._discovery = store, store.discovery
         self._now = now
         self._raised = 0  # the room that was made for files that could not be removed
@@ -26,7 +26,7 @@ class Admission:
 
     def review(self, *, is_removing: bool = False) -> None:
         """No file waits for room that is not coming. With little CPU, one removal can be slow."""
-        discovery, settings, catalog = self._discovery, self._settings, self._catalog
+        discovery, settings, catalog = self._discovery, self._store.settings, self._catalog
         has_removed = self._removed != catalog.totals.removed_files
         if not discovery.is_holding_back or has_removed:
             self._removed, self._moved_at = catalog.totals.removed_files, self._now()
@@ -57,4 +57,4 @@ class Admission:
         self._moved_at = self._now()
 
     def _all_must_stay(self) -> bool:
-        return not any(policy.may_remove(self._settings, each) for each in self._catalog.live())
+        return not any(policy.may_remove(self._store.settings, s) for s in self._catalog.live())

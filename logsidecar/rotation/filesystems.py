@@ -31,6 +31,9 @@ class Filesystems:
         self._by_device: dict[int, Abilities] = {}
         self._warned = False
 
+    def change_settings(self, settings: Settings) -> None:
+        self._settings = settings
+
     def of(self, stream: Stream) -> Abilities:
         known, root = self._by_device.get(stream.device), self._settings.dir
         return known or self._find_out(stream.device, files.nearest((root / stream.path).parent))

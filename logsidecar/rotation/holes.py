@@ -24,12 +24,11 @@ class Holes:
         self._cutter, self._attempts, self._finished = cutter, attempts, finished
         self._waiting: set[Stream] = set()
         self._warnings = Warnings(__name__)
-        if self._settings.rotate_method == "auto":
-            store.catalog.listeners.append(self._on_change)
-            for stream in store.catalog.live():
-                self._on_change(stream)
 
-    def _on_change(self, stream: Stream) -> None:
+    def note(self, stream: Stream) -> None:
+        """Is told of each stream that changes."""
+        if self._settings.rotate_method != "auto":
+            return
         has_hole = stream.freed > stream.layout.base and not stream.closed
         if has_hole and ray.is_retired(os.path.join(self._settings.dir, stream.path)):
             self._waiting.add(stream)

@@ -25,10 +25,24 @@ _WARN_BEHIND_AFTER_S = 5
 
 class Rotator:
     def __init__(self, store: Store, now: Callable[[], float] = time.monotonic) -> None:
+        self._store, self._now, self._totals = store, now, store.catalog.totals
+        self.filesystems = filesystems.Filesystems(store.settings)
+        self.is_behind = False  # delivery gives way while this is set
+        self._warnings = Warnings(__name__)
+        self._detached: set[Stream] = set()
+        self._wake = asyncio.Event()
+        self._ending = self._pressed = False
+        self._overrun_noted_at = 0.0
+        self._caught_up_at = time.monotonic()
+        self._take_settings()
+        store.catalog.listeners.append(self._on_change)
+
+    def _take_settings(self) -> None:
+        """Only between two rounds, so that each cut and each removal runs under one set."""
+        store, now = self._store, self._now
         settings, state, live, archive = store.settings, store.state, store.live, store.archive
         self._settings = settings
-        self._totals = state.catalog.totals
-        self.filesystems = filesystems.Filesystems(settings)
+        self.filesystems.change_settings(settings)
         self._copier = copier.Copier(settings, state, live, archive)
         parts = settings, state, live, self._copier, self.filesystems
         cutter = cuts.Cutter(*parts, lambda: self.attempts.stopping)
@@ -39,19 +53,12 @@ class Rotator:
         )
         self.uncut = UncutFiles(store, self.attempts, now)
         self._holes = Holes(store, cutter, self.attempts, self.finished)
-        self.is_behind = False  # delivery gives way while this is set
-        self._warnings = Warnings(__name__)
         self._threshold = settings.rotate_bytes - policy.slack(settings.rotate_bytes)
         self._large: set[Stream] = set()
-        self._detached: set[Stream] = set()
-        self._wake = asyncio.Event()
-        self._ending = self._pressed = False
-        self._budget_checked_at = self._overrun_noted_at = 0.0
-        self._caught_up_at = time.monotonic()
+        self._budget_checked_at = 0.0
         self._max_overrun = max(settings.disk_bytes // 8 or sys.maxsize, _MIN_OVERRUN)
         self._budget_checked_bytes = -1
         self._budget_step = (settings.disk_bytes or 1024 * MIB) // _BUDGET_CHECKS_PER_FILL
-        store.catalog.listeners.append(self._on_change)
         for stream in store.catalog.live():
             self._on_change(stream)
 
@@ -60,6 +67,7 @@ class Rotator:
         return self._copier.alive_at
 
     def _on_change(self, stream: Stream) -> None:
+        self._holes.note(stream)
         if stream.closed:
             self._large.discard(stream)
             self._detached.discard(stream)
@@ -90,6 +98,8 @@ class Rotator:
         """Returns after `end` or `stop`."""
         self.finished.put_back()
         while not self.attempts.stopping:
+            if self._settings is not self._store.settings:
+                self._take_settings()
             last_round = self._ending
             self._wake.clear()
             await self._round(last_round)

@@ -41,6 +41,10 @@ class SinkSettings:
         base = PREFIX + ("SINK" if self.name == "default" else f"SINK_{self.name.upper()}")
         return f"{base}__{option}" if option else base
 
+    @property
+    def scheme(self) -> str:
+        return self.url.partition("://")[0]
+
     def invalid_url(self, accepted: str) -> SettingsError:
         return SettingsError(f"{self.variable()} is {self.shown_url!r}; expected {accepted}")
 

@@ -7,19 +7,22 @@ import math
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Container
+from itertools import filterfalse
 
 from logsidecar import ray
-from logsidecar.account import Report
+from logsidecar.account import Report, SettingsReport
 from logsidecar.delivery.enrolment import enrol, tell_of_former_sinks
-from logsidecar.delivery.forwarder import Forwarder
-from logsidecar.delivery.sink import Outage
 from logsidecar.report import Times, make_report
 from logsidecar.rotation.admission import Admission
 from logsidecar.rotation.rotator import Rotator
+from logsidecar.settings import PREFIX, Settings, SettingsError
+from logsidecar.sidecar import advice
 from logsidecar.sidecar.progress_bar import ShowProgress
+from logsidecar.sidecar.route import Route
 from logsidecar.sidecar.sinks import OpenedSink
 from logsidecar.streams import StateLost, Store, Stream
-from logsidecar.streams.state.lock import HEARTBEAT_S
+from logsidecar.streams.format import SettingsDocument
+from logsidecar.streams.state.lock import HEARTBEAT_S, AlreadyRunning
 from logsidecar.streams.tailing import unsettled
 from logsidecar.streams.tailing.tracker import Tracker
 from logsidecar.units import count_files, format_size
@@ -39,9 +42,9 @@ def _first_and_count(first: str, count: int) -> str:
 
 
 class Loops:
-    def __init__(self, store: Store, sinks: list[OpenedSink]) -> None:
-        """`sinks` is kept up to date, as it outlives these loops if the state is lost."""
-        self._store, self._sinks = store, sinks
+    def __init__(self, store: Store, sinks: list[OpenedSink], changes: SettingsReport) -> None:
+        self._store, self._first_sinks, self._changes = store, sinks, changes
+        self._left_out: frozenset[str] = frozenset()  # by a change of INCLUDE or EXCLUDE
         self._settings = settings = store.settings
         use_events = settings.watch and not settings.once
         self._tracker = Tracker(store.catalog, store.live, store.discovery, use_events)
@@ -53,7 +56,7 @@ class Loops:
         self._times: Times = {}
         self._held_at_nuls: set[Stream] = set()  # of what the drain found
         self._group = asyncio.TaskGroup()
-        self._delivering: dict[Forwarder, asyncio.Task[None]] = {}
+        self._delivering: dict[Route, asyncio.Task[None]] = {}
 
     @contextlib.asynccontextmanager
     async def running(self, *, all_is_new: bool) -> AsyncIterator[None]:
@@ -64,18 +67,20 @@ class Loops:
                 self._tracking = self._group.create_task(self._tracker.run())
                 self._rotating = self._group.create_task(self._rotate())
                 beating = self._group.create_task(self._keep_alive())
+                advising = self._group.create_task(advice.watch_rays_rotation(self._store))
+                self._note_changes()
                 earlier = self._store.catalog.meta.get("sinks", {})
                 self._store.catalog.meta["sinks"] = {}
-                names = {each.settings.name for each in self._sinks}
+                names = {each.settings.name for each in self._first_sinks}
                 for name in self._store.catalog.sinks.keys() - names:
                     self._store.catalog.remove_sink(name)
-                for each in self._sinks:
+                for each in self._first_sinks:
                     self._start(each, earlier, all_is_new=all_is_new or self._store.rebuilt)
                 tell_of_former_sinks(self._store.catalog)
                 self._store.state.save()
                 yield
                 self.rotator.stop()
-                for task in (self._tracking, beating, *self._delivering.values()):
+                for task in (self._tracking, beating, advising, *self._delivering.values()):
                     task.cancel()
         except ExceptionGroup as errors:
             first, *others = errors.exceptions
@@ -84,36 +89,83 @@ class Loops:
                     log.error("this is a bug in logsidecar", exc_info=error)
             raise first from None
 
-    def add_sink(self, opened: OpenedSink) -> None:
-        self._sinks.append(opened)
-        self._start(opened, {}, all_is_new=False)
+    def change_settings(self, settings: Settings, sinks: list[OpenedSink]) -> None:
+        """Raises SettingsError, and has then changed nothing.
 
-    async def remove_sink(self, name: str) -> None:
-        """Its place is kept, with any batch in flight, for when it is added again."""
-        forwarder = next(each for each in self._delivering if each.name == name)
-        task = self._delivering.pop(forwarder)
-        task.cancel()
-        await asyncio.wait([task])
-        self._store.catalog.remove_sink(name)
-        del self._store.catalog.meta["sinks"][name]
-        tell_of_former_sinks(self._store.catalog)
-        self._sinks.remove(opened := next(s for s in self._sinks if s.settings.name == name))
-        await opened.sink.close()
+        A sink that is left out keeps its place, with any batch in flight, for when it is back.
+        """
+        store, routes = self._store, {route.name: route for route in self._delivering}
+        added = [each for each in sinks if each.settings.name not in routes]
+        self._refuse_what_cannot_work(sinks, added)
+        try:
+            store.change_settings(settings)
+        except AlreadyRunning as error:
+            raise SettingsError(f"{PREFIX}ROTATE_BYTES is not 0, but {error.fact}") from None
+        self._settings = settings
+        self._leave_out_files()
+        wanted = {each.settings.name: each.without(self._left_out.__contains__) for each in sinks}
+        for each in added:
+            self._start(wanted[each.settings.name], {}, all_is_new=False)
+        for name, route in routes.items():
+            before, opened = route.wanted, wanted.get(name)
+            if (before and before.sink) is not (opened and opened.sink):
+                route.change_to(opened)
+                if opened and not (before and before.settings.url == opened.settings.url):
+                    self._note_sink(opened, store.catalog.meta["sinks"])
+
+    def _refuse_what_cannot_work(self, sinks: list[OpenedSink], added: list[OpenedSink]) -> None:
+        root, in_use = (
+            f"{self._settings.dir}/",
+            [r.wanted.sink for r in self._delivering if r.wanted],
+        )
+        for chosen, sink, _ in sinks:
+            path = (sink.output_path or "").removeprefix(root)
+            if sink not in in_use and self._store.live.index.stream_at(path):
+                raise chosen.invalid_url("a file that is not itself being forwarded")
+        if added and not self._store.state.save():
+            variable = added[0].settings.variable()
+            raise SettingsError(f"{variable} cannot be added while the state cannot be saved")
+
+    def _leave_out_files(self) -> None:
+        """To let go of a file would lose what sinks lack of it, and repeat it if it came back."""
+        known = self._left_out.union(stream.file for stream in self._store.catalog.live())
+        earlier = self._left_out
+        self._left_out = frozenset(filterfalse(self._store.selection.wants, known))
+        if count := len(self._left_out - earlier):
+            message = "INCLUDE and EXCLUDE now leave out %s: sent no more, but cut until a restart"
+            log.info(message, count_files(count))
 
     def _start(self, opened: OpenedSink, earlier: dict[str, str], *, all_is_new: bool) -> None:
-        (chosen, sink, problem), url = opened, opened.settings.shown_url
-        if chosen.name not in self._store.catalog.sinks:
-            self._store.catalog.add_sink(chosen.name)
-        before = earlier.get(chosen.name, url)
-        moved = f", going on where {before} stopped" if before != url else ""
-        log.info("sink %s: %s%s", chosen.name, url, moved)
-        self._store.catalog.meta["sinks"][chosen.name] = url
+        chosen, catalog = opened.settings, self._store.catalog
+        if chosen.name not in catalog.sinks:
+            catalog.add_sink(chosen.name)
+        self._note_sink(opened, earlier)
         enrol(self._store, chosen, all_is_new=all_is_new)
-        forwarder = Forwarder(self._store, chosen, sink, lambda: self.rotator.is_behind)
-        forwarder.is_open = not problem
-        if problem:
-            forwarder.backoff.note(Outage(problem))
-        self._delivering[forwarder] = self._group.create_task(forwarder.run())
+        route = Route(self._store, opened, lambda: self.rotator.is_behind)
+        self._delivering[route] = self._group.create_task(self._deliver(route))
+
+    def _note_sink(self, opened: OpenedSink, earlier: dict[str, str]) -> None:
+        name, url = opened.settings.name, opened.settings.shown_url
+        before = earlier.get(name, url)
+        moved = f", going on where {before} stopped" if before != url else ""
+        log.info("sink %s: %s%s", name, url, moved)
+        self._store.catalog.meta["sinks"][name] = url
+
+    async def _deliver(self, route: Route) -> None:
+        await route.run()
+        while not route.wanted:
+            if self._store.state.save():
+                return self._remove(route)
+            await asyncio.sleep(HEARTBEAT_S)
+            if route.wanted:
+                await route.run()
+
+    def _remove(self, route: Route) -> None:
+        catalog = self._store.catalog
+        catalog.remove_sink(route.name)
+        del self._delivering[route], catalog.meta["sinks"][route.name]
+        log.info("sink %s is removed", route.name)
+        tell_of_former_sinks(catalog)
 
     async def _rotate(self) -> None:
         """A cut is finished, not cancelled, so that the next start has nothing to find out."""
@@ -140,8 +192,21 @@ class Loops:
     async def _keep_alive(self) -> None:
         while True:
             await asyncio.sleep(HEARTBEAT_S)
+            self._note_changes()
             self._store.keep_alive()
             self._admission.review(is_removing=self.rotator.finished.is_removing)
+
+    def _note_changes(self) -> None:
+        """For `status`."""
+        changes, meta = self._changes, self._store.catalog.meta
+        if self._settings.settings_from:
+            meta["settings"] = SettingsDocument(
+                changed_ns=changes.changed_ns,
+                refused=changes.refused,
+                need_restart=changes.need_restart,
+            )
+        elif "settings" in meta:
+            meta["settings"] = None
 
     async def drain(
         self, deadline: Callable[[], float], show: ShowProgress, on_found: Callable[[], None]
@@ -174,8 +239,8 @@ class Loops:
         self.rotator.stop()
         await self._wait_for([self._rotating], deadline, show)
         # A last racy cut has yet to be told of.
-        drained = [forwarder for forwarder, task in self._delivering.items() if task.done()]
-        again = {forwarder: self._group.create_task(forwarder.run()) for forwarder in drained}
+        drained = [route for route, task in self._delivering.items() if task.done()]
+        again = {route: self._group.create_task(self._deliver(route)) for route in drained}
         self._delivering |= again
         await self._wait_for(list(again.values()), deadline, show)
 
@@ -183,10 +248,10 @@ class Loops:
         await self.rotator.end_of_step()  # a file is looked at only between the steps of its cut
         catalog = self._store.catalog
         goals = {stream.id: stream.end for stream in catalog.live() if stream not in but_not}
-        for forwarder, task in self._delivering.items():
-            forwarder.drain(goals)
-            if task.done() and not catalog.sinks[forwarder.name].failing:
-                self._delivering[forwarder] = self._group.create_task(forwarder.run())
+        for route, task in self._delivering.items():
+            route.drain(goals)
+            if task.done() and not catalog.sinks[route.name].failing:
+                self._delivering[route] = self._group.create_task(self._deliver(route))
 
     async def _outlast_nuls(self, deadline: Callable[[], float]) -> None:
         """It leaves half the time for delivering what follows them."""
@@ -230,7 +295,7 @@ class Loops:
 
     def _show_lag(self, show: ShowProgress) -> None:
         if self._settings.once:
-            show({each.name: each.lag().size for each in self._delivering})
+            show({each.name: each.forwarder.lag().size for each in self._delivering})
 
     async def _wait_for(
         self, tasks: list[asyncio.Task[None]], deadline: Callable[[], float], show: ShowProgress
@@ -240,7 +305,7 @@ class Loops:
         while not all(task.done() for task in tasks):
             if self._settings.once:
                 self._show_lag(show)
-                sent = [forwarder.activity for forwarder in self._delivering]
+                sent = [route.forwarder.activity for route in self._delivering]
                 # Cuts of a file that keeps growing are no progress for a sink that is down.
                 moved = totals.archived_bytes if self._rotating in tasks else sent
                 if moved != progress:
@@ -254,7 +319,7 @@ class Loops:
         lines = []
         lacks = "still lacks" if is_final else "lacks"
         otherwise = "; time ran out" if is_final else ""
-        for forwarder in self._delivering:
+        for forwarder in (route.forwarder for route in self._delivering):
             size, count, largest = forwarder.lag()
             if count:
                 totals = self._store.catalog.sinks[forwarder.name]

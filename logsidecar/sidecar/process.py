@@ -8,30 +8,32 @@ import signal
 import sqlite3
 import sys
 import time
-from collections.abc import Sequence
 from typing import NoReturn
 
 from logsidecar import garbage
-from logsidecar.account import Report
-from logsidecar.command import FORWARDED_SIGNALS, Command
+from logsidecar.account import Report, SettingsReport
+from logsidecar.command import Command
 from logsidecar.concurrency import wait_until_set
 from logsidecar.exits import BAD_SETTINGS, FAILURE, SUCCESS, UNDELIVERED
 from logsidecar.messages import QueuedHandler
+from logsidecar.rotation import ray_pipes
 from logsidecar.rotation.memory import fit_budget
 from logsidecar.settings import Settings, SettingsError
+from logsidecar.sidecar import advice
 from logsidecar.sidecar.loops import Loops
 from logsidecar.sidecar.progress_bar import progress_bar
-from logsidecar.sidecar.signals import Shutdown
-from logsidecar.sidecar.sinks import OpenedSink, open_sink
+from logsidecar.sidecar.reloading import Load, Reloader
+from logsidecar.sidecar.screen import Echo, Screen
+from logsidecar.sidecar.signals import Shutdown, hold_signals
+from logsidecar.sidecar.sinks import OpenedSink, close_sinks, open_sink
 from logsidecar.sidecar.termination_log import TerminationLog
 from logsidecar.streams import NewerFormat, StateLost, Store, files
-from logsidecar.streams.state.lock import AlreadyRunning
+from logsidecar.streams.state.lock import AlreadyRunning, is_being_rotated, running_owner
 from logsidecar.streams.tailing.selection import OwnOutput
 
 log = logging.getLogger(__name__)
 
 _POLL_S = 0.2
-_CLOSE_SINKS_S = 0.25
 _LAST_WORDS_S = 0.1
 # Also lets an `rm -r` finish before the state directory is made again.
 _AFTER_STATE_LOSS_S = 1
@@ -40,10 +42,8 @@ _M_ARENA_MAX = -8
 _TELL_EVERY_S = 1
 
 
-def run(settings: Settings, argv: Sequence[str]) -> NoReturn:
-    signal.pthread_sigmask(signal.SIG_BLOCK, FORWARDED_SIGNALS)
-    for number in (signal.SIGTTIN, signal.SIGTTOU):
-        signal.signal(number, signal.SIG_IGN)
+def run(settings: Settings, load: Load, command: Command | None, echo: Echo) -> NoReturn:
+    hold_signals(command)
     # A cut's thread needs the interpreter between its system calls, while the writer runs on.
     sys.setswitchinterval(0.0005)
     # glibc would give each thread a heap of its own, and keep a segment's buffers in every one.
@@ -52,21 +52,26 @@ def run(settings: Settings, argv: Sequence[str]) -> NoReturn:
 
     async def main() -> NoReturn:
         garbage.keep_collecting()
-        await _Process(fit_budget(settings), argv).live()
+        await _Process(fit_budget(settings), load, command, echo).live()
 
     asyncio.new_event_loop().run_until_complete(main())
 
 
 class _Process:
-    def __init__(self, settings: Settings, argv: Sequence[str]) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, load: Load, command: Command | None, echo: Echo) -> None:
+        self._settings, self._load = settings, load
+        self._changes = SettingsReport()
+        self._reloading: asyncio.Task[None] | None = None
+        self._closing: asyncio.Task[None] | None = None
         self._messages = QueuedHandler().install()
         self._termination_log = TerminationLog(settings.termination_log)
         self._told: list[str] = []
         self._shutdown = Shutdown(settings, self._out_of_time)
-        self._command = Command(argv, settings.dir) if argv else None
+        self._command = command
+        self._screen = Screen(command, echo) if command else None
         self._command_ended: asyncio.Task[int] | None = None
         self._sinks: list[OpenedSink] = []
+        self._outputs: set[str] = set()  # a former sink's file must not be tailed either
         self._loops: Loops | None = None
 
     async def live(self) -> NoReturn:
@@ -75,27 +80,66 @@ class _Process:
             for warning in self._settings.warnings:
                 log.warning("%s", warning)
             opening = (open_sink(each, self._settings) for each in self._settings.sinks)
-            self._sinks = await asyncio.gather(*opening)
+            self._take_sinks(sinks := await asyncio.gather(*opening))
             await self._listen()
+            if self._settings.settings_from:
+                reloader = Reloader(self._settings, sinks, self._load, self._adopt, self._changes)
+                self._reloading = asyncio.create_task(reloader.run())
             undelivered = await self._follow()
             status, last_words = UNDELIVERED if undelivered else SUCCESS, undelivered
         except SettingsError as error:
             status, last_words = BAD_SETTINGS, [str(error)]
-        except (AlreadyRunning, NewerFormat, OSError, sqlite3.Error) as error:
+        except AlreadyRunning as error:
+            instead = f"; or {advice.USE_SEND}" if self._settings.once else ""
+            status, last_words = FAILURE, [f"{error}{instead}"]
+        except (NewerFormat, OSError, sqlite3.Error) as error:
             status, last_words = FAILURE, [str(error)]
         except Exception as error:
             log.exception("this is a bug in logsidecar; nothing that was written is lost")
             status, last_words = FAILURE, [repr(error)]
         telling.cancel()
+        self._stop_reloading()
+        await self._see_the_command_out()
         self._tell_the_outcome(status, last_words)
         if self._command and status == FAILURE:
             log.warning("the command runs regardless; its output is in %s", self._settings.dir)
             self._start_command()
-        if self._command_ended:
+        if self._command_ended and not self._command_ended.done():
             await self._command_ended
-        if closing := [asyncio.create_task(each.sink.close()) for each in self._sinks]:
-            await asyncio.wait(closing, timeout=_CLOSE_SINKS_S)
+            await self._see_the_command_out()
+        await close_sinks(self._sinks)
         self._exit(status)
+
+    async def _see_the_command_out(self) -> None:
+        """If it has ended. How it did is told after its last words."""
+        if self._command and self._screen and self._command_ended and self._command_ended.done():
+            await self._screen.finish()
+            self._command.tell_if_killed()
+
+    def _take_sinks(self, sinks: list[OpenedSink]) -> None:
+        self._outputs.update(self._own_files())
+        self._sinks = self._as_delivered(sinks)
+
+    def _as_delivered(self, sinks: list[OpenedSink]) -> list[OpenedSink]:
+        return self._screen.narrow(sinks) if self._screen else sinks
+
+    def _own_files(self) -> list[str]:
+        return [*self._outputs, *filter(None, (each.sink.output_path for each in self._sinks))]
+
+    def _adopt(self, settings: Settings, sinks: list[OpenedSink]) -> None:
+        if self._loops:
+            self._loops.change_settings(settings, self._as_delivered(sinks))
+        else:
+            kept = [each.sink for each in sinks]
+            former = [each for each in self._sinks if each.sink not in kept]
+            self._closing = asyncio.create_task(close_sinks(former))
+        self._settings = settings
+        self._shutdown.change_settings(settings)
+        self._take_sinks(sinks)
+
+    def _stop_reloading(self) -> None:
+        if self._reloading:
+            self._reloading.cancel()
 
     async def _keep_telling(self) -> None:
         await self._shutdown.is_near.wait()
@@ -127,7 +171,9 @@ class _Process:
         from logsidecar import metrics
 
         def report() -> Report:
-            return self._loops.report() if self._loops else Report(self._settings.disk_bytes)
+            found = self._loops.report() if self._loops else Report(self._settings.disk_bytes)
+            found.settings = self._changes
+            return found
 
         try:
             await metrics.serve(address, report, lambda: self._loops.stuck() if self._loops else [])
@@ -148,11 +194,17 @@ class _Process:
             raise SettingsError(f"{problem}; with --once, expected a directory")
         time_to_drain = asyncio.create_task(self._wait_for_the_end())
         all_is_new = False
+        advice.warn_of_another_state(settings)
+        if settings.once:  # otherwise the loops keep an eye on it
+            await advice.warn_of_rays_rotation(settings)
         while True:
             waited = not settings.dir.exists()
             if waited and not await self._wait_for_directory(time_to_drain):
                 return []
-            store = self._open_store(started_ns if waited else 0)
+            if not (store := await self._open_store_in_turn(started_ns if waited else 0)):
+                return []
+            if self._screen and not all_is_new:
+                self._screen.pass_over_leftovers(store)
             try:
                 return await self._work(store, time_to_drain, all_is_new=all_is_new or waited)
             except StateLost as error:
@@ -168,9 +220,41 @@ class _Process:
             await asyncio.wait([time_to_drain], timeout=_POLL_S)
         return self._settings.dir.exists()
 
+    async def _open_store_in_turn(self, waiting_since_ns: int) -> Store | None:
+        """A command does not wait for another sidecar. None if it ends before that one does."""
+        while True:
+            try:
+                return self._open_store(waiting_since_ns)
+            except AlreadyRunning as error:
+                if not self._command:
+                    raise
+                if not self._command_ended:
+                    self._start_beside(error)
+            assert self._command_ended
+            while self._is_taken() and not self._command_ended.done():
+                await asyncio.wait([self._command_ended], timeout=_POLL_S)
+            if self._command_ended.done():
+                with contextlib.suppress(AlreadyRunning):
+                    return None if self._is_taken() else self._open_store(waiting_since_ns)
+                return None
+
+    def _is_taken(self) -> bool:
+        settings = self._settings
+        is_cut = settings.rotate_bytes and is_being_rotated(settings.dir)
+        return bool(is_cut or running_owner(settings.state_dir))
+
+    def _start_beside(self, other: AlreadyRunning) -> None:
+        log.info("%s; the command runs regardless, and this takes over if that ends", other.fact)
+        for sink in self._settings.sinks:
+            if sink.scheme != "stdout":
+                message = (
+                    "until then only that one's sinks get its output; for %s, give another DIR"
+                )
+                log.warning(message, sink.shown_url)
+        self._start_command(has_sinks=False)
+
     def _open_store(self, waiting_since_ns: int) -> Store:
-        own_output = OwnOutput(lambda: filter(None, (s.sink.output_path for s in self._sinks)))
-        state_dir = self._settings.state_dir
+        own_output, state_dir = OwnOutput(self._own_files), self._settings.state_dir
         try:
             return Store(self._settings, own_output, waiting_since_ns)
         except NewerFormat as error:
@@ -185,13 +269,14 @@ class _Process:
     ) -> list[str]:
         sound = False
         try:
-            self._loops = loops = Loops(store, self._sinks)
+            self._loops = loops = Loops(store, self._sinks, self._changes)
             try:
                 async with loops.running(all_is_new=all_is_new):
                     garbage.pass_over_what_exists()
                     self._start_command()
                     if self._command or not self._settings.once:
                         await asyncio.shield(time_to_drain)
+                    self._stop_reloading()
                     with progress_bar(self._settings, self._messages) as show:
                         tell = self._tell_what_is_undelivered
                         await loops.drain(lambda: self._shutdown.drain_until, show, tell)
@@ -207,9 +292,11 @@ class _Process:
             self._loops = None
             store.close(save=sound)
 
-    def _start_command(self) -> None:
-        if self._command and not self._command_ended:
+    def _start_command(self, *, has_sinks: bool = True) -> None:
+        if self._command and self._screen and not self._command_ended:
+            advice.tell(ray_pipes.of_this_environment())
             self._command.start()
+            self._screen.start(self._settings, has_sinks=has_sinks)
             self._shutdown.command = self._command
             self._command_ended = asyncio.create_task(self._wait_for_command(self._command))
             if self._shutdown.asked.is_set():
@@ -241,6 +328,8 @@ class _Process:
         """The loops are stuck, perhaps on a dead disk. To them this exit is one more crash."""
         if self._command_ended and not self._command_ended.done():
             return
+        if self._command:
+            self._command.tell_if_killed()
         stuck = "out of time while stopping; what is undelivered stays on the volume"
         self._tell_the_outcome(UNDELIVERED, [stuck, *self._told])
         self._exit(UNDELIVERED)

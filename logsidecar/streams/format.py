@@ -28,6 +28,7 @@ RESERVE = "reserve"
 LOCK = "lock"
 # In DIR/.logsidecar, wherever the state directory is.
 ROTATION_LOCK = "rotation.lock"
+COMMANDS = "commands"
 
 SCHEMA = f"""
 BEGIN;
@@ -100,6 +101,14 @@ class Uncut(TypedDict):
     largest: list[list[str]]  # [path, why]
 
 
+class SettingsDocument(TypedDict):
+    """What has come of SETTINGS_FROM in the latest run."""
+
+    changed_ns: int
+    refused: str
+    need_restart: list[str]
+
+
 class Meta(TypedDict, total=False):
     """Beside these it has the keys TOTALS and, for each sink, SINK and the sink's name."""
 
@@ -115,6 +124,7 @@ class Meta(TypedDict, total=False):
     rotate_bytes: int
     remove_finished: bool
     uncut: Uncut
+    settings: SettingsDocument | None
     expired_until_ns: int
 
 
@@ -134,6 +144,7 @@ class SinkDocument(TypedDict, total=False):
     totals: Document
     in_flight: InFlight | None
     removed: bool
+    scheme: str  # of the sink that gave the batch in flight its position
 
 
 TOTALS, SINK = "totals", "sink:"

@@ -1,6 +1,7 @@
 """Opens a state directory and its streams, and brings the two into agreement."""
 
 import contextlib
+import copy
 import logging
 import os
 import sys
@@ -39,7 +40,7 @@ class Store:
             self.readers = own_reader.OwnReaders(catalog, self.live, self.archive)
             if waiting_since_ns:
                 catalog.meta.setdefault("first_run_ns", waiting_since_ns)
-            selection = Selection(settings)
+            self.selection = selection = Selection(settings)
             selection.names_symlinks = True
             room = self.room_for(self._max_files(is_holding_back=False))
             self.discovery = Discovery(catalog, self.live, selection, own_output, room)
@@ -76,10 +77,27 @@ class Store:
         meta["running"], meta["root"] = True, str(settings.dir)
         meta["hosts"], meta["labels"] = with_this_host(meta.get("hosts", [])), settings.labels
         meta["volume"], meta["mount"] = volume, mount
-        meta["budget_bytes"], meta["rotate_bytes"] = settings.disk_bytes, settings.rotate_bytes
-        meta["remove_finished"] = settings.remove_finished
+        self._note_limits()
         remounted = mount != last_mount if mount and last_mount else bool(crashed)
         return LiveFiles(settings.dir, self.catalog, remounted=remounted, was_copied=was_copied)
+
+    def _note_limits(self) -> None:
+        settings, meta = self.settings, self.catalog.meta
+        meta["budget_bytes"], meta["rotate_bytes"] = settings.disk_bytes, settings.rotate_bytes
+        meta["remove_finished"] = settings.remove_finished
+
+    def change_settings(self, settings: Settings) -> None:
+        """Files that are followed already stay so. Raises AlreadyRunning, with nothing changed."""
+        self.state.change_settings(settings)
+        self.settings = settings
+        self._note_limits()
+        self._thinning = Thinning(self.catalog, settings.rotate_bytes)
+        self.selection.change_settings(settings)
+        self.live.index.settled.clear()
+
+    def as_now(self) -> "Store":
+        """The same state and streams, under settings that do not change with this one's."""
+        return copy.copy(self)
 
     def _first_scan(self) -> None:
         self.discovery.scan()

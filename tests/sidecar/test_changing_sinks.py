@@ -4,8 +4,9 @@ import asyncio
 
 import pytest
 
+from logsidecar.account import SettingsReport
 from logsidecar.sidecar.loops import Loops
-from logsidecar.sidecar.sinks import open_sink
+from logsidecar.sidecar.sinks import close_sinks, open_sink
 from tests.inspection.support import status_of
 from tests.support.receiver import HANG
 from tests.support.sidecar import messages
@@ -20,35 +21,39 @@ async def until(condition):
 
 
 def run(logs, sink, receiver, scenario, **settings):
-    """The scenario is given the loops, the catalog and a way to open a second sink."""
-
-    def web():
-        settings = settings_for(logs, sink_web=receiver.url)
-        return open_sink(settings.sinks[0], settings)
+    """The scenario is given the catalog, and a way to add or remove a second sink."""
 
     async def main():
         with open_store(logs, sink=sink.as_uri(), rotate_bytes="32KiB", **settings) as store:
-            sinks = [await open_sink(store.settings.sinks[0], store.settings)]
-            loops = Loops(store, sinks)
+            opened = [await open_sink(store.settings.sinks[0], store.settings)]
+            loops = Loops(store, opened[:], SettingsReport())
+
+            async def web(is_wanted):
+                if is_wanted:
+                    [chosen] = settings_for(logs, sink_web=receiver.url).sinks
+                    opened.append(await open_sink(chosen, store.settings))
+                else:
+                    opened.pop()
+                loops.change_settings(store.settings, opened)
+                await until(lambda: ("web" in store.catalog.sinks) == is_wanted)
+
             async with loops.running(all_is_new=False):
-                await scenario(loops, store.catalog, web)
-            assert [each.settings.name for each in sinks] == list(store.catalog.sinks)
-            for each in sinks:
-                await each.sink.close()
+                await scenario(store.catalog, web)
+            await close_sinks(opened)
 
     asyncio.run(main())
     return status_of(logs, "--verify")
 
 
 def test_a_new_sink_gets_all_that_the_volume_holds(logs, sink, receiver):
-    async def scenario(loops, catalog, web):
+    async def scenario(catalog, web):
         append(logs / "gone.log", text("gone", 0, 2000))
         await until(lambda: len(messages(sink)) == 2000 and segments(logs))
         [stream] = catalog.live()
         (logs / "gone.log").unlink()
         await until(lambda: not catalog.streams)
         append(logs / "app.log", text("a", 0, 10))
-        loops.add_sink(await web())
+        await web(True)
         await until(lambda: lines("a", 0, 10)[-1] in receiver.messages)
         await until(lambda: not catalog.lag_bytes("web") and not catalog.lag_bytes("default"))
         kept = text("gone", 0, 2000)[: stream.archived].decode().splitlines()
@@ -60,20 +65,20 @@ def test_a_new_sink_gets_all_that_the_volume_holds(logs, sink, receiver):
 
 @pytest.mark.parametrize("in_flight", [False, True])
 def test_a_sink_that_comes_back_goes_on_where_it_stopped(logs, sink, receiver, in_flight):
-    async def scenario(loops, catalog, web):
-        loops.add_sink(await web())
+    async def scenario(catalog, web):
+        await web(True)
         append(logs / "app.log", text("a", 0, 100))
         await until(lambda: catalog.sinks["web"].delivered_records == 100)
         if in_flight:
             receiver.respond, count = lambda request: HANG, len(receiver.requests)
             append(logs / "app.log", text("a", 100, 110))
             await until(lambda: len(receiver.requests) > count)
-        await loops.remove_sink("web")
+        await web(False)
         receiver.respond = lambda request: 200
         append(logs / "app.log", text("a", 110 if in_flight else 100, 3000))
         await until(lambda: len(messages(sink)) == 3000)
         assert len(receiver.records) == 100
-        loops.add_sink(await web())
+        await web(True)
         await until(lambda: catalog.sinks["web"].delivered_records == 3000)
 
     run(logs, sink, receiver, scenario)
@@ -82,12 +87,12 @@ def test_a_sink_that_comes_back_goes_on_where_it_stopped(logs, sink, receiver, i
 
 
 def test_a_removed_sink_holds_nothing_back(logs, sink, receiver):
-    async def scenario(loops, catalog, web):
+    async def scenario(catalog, web):
         receiver.stop()
-        loops.add_sink(await web())
+        await web(True)
         append(logs / "app.log", text("a", 0, 3000))
         await until(lambda: len(messages(sink)) == 3000 and segments(logs))
-        await loops.remove_sink("web")
+        await web(False)
         await until(lambda: not segments(logs))
 
     status = run(logs, sink, receiver, scenario, max_age="1ms")

@@ -103,7 +103,7 @@ def test_what_is_written(state, logs, tmp_path):
         *("hosts", "labels"),
     }
     assert saved["totals"].keys() == set(TOTALS.split())
-    assert saved["sink:default"].keys() == {"totals", "in_flight"}
+    assert saved["sink:default"].keys() == {"totals", "in_flight", "scheme"}
     assert saved["sink:default"]["totals"].keys() == set(SINK_TOTALS.split())
     in_flight = saved["sink:default"]["in_flight"]
     assert in_flight.keys() - {"through"} == {

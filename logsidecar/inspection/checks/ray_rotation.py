@@ -1,61 +1,13 @@
-"""Whether Ray still writes through pipes, which is what hangs workers at exit."""
+"""Whether Ray still writes through pipes."""
 
-import contextlib
-import os
-import re
 from collections.abc import Iterator
-from pathlib import Path
 
-from logsidecar import ray
 from logsidecar.inspection.checks import Finding
+from logsidecar.rotation import ray_pipes
 from logsidecar.settings import Settings
-
-_VARIABLE = "RAY_ROTATION_MAX_BYTES"
-_FIX = f"set {_VARIABLE}=0 on every Ray container, and restart Ray"
-_PIPED_BACKUP = re.compile(r"(worker-.*|raylet|gcs_server)\.(out|err)\.\d+")
 
 
 def check_ray(settings: Settings) -> Iterator[Finding]:
-    session = _newest_session(settings.dir)
-    if session is None:
-        if value := os.environ.get(_VARIABLE):
-            yield _of_value(value, "this environment, which a Ray started from it would have")
-        return
-    for pid, value in _raylets(session.name):
-        yield _of_value(value, f"the raylet with pid {pid}")
-        return
-    backups = [path for path in session.glob("logs/*") if _PIPED_BACKUP.fullmatch(path.name)]
-    if backups:
-        yield Finding("failure", f"Ray's pipe rotation is on: it made {backups[0].name}", _FIX)
-    else:
-        text = "Ray's processes cannot be seen from here, and it has not rotated a worker's file"
-        fix = f"to be sure, run this in Ray's container: printenv {_VARIABLE} (it should say 0)"
-        yield Finding("note", text, fix)
-
-
-def _of_value(value: str | None, whose: str) -> Finding:
-    if value is None:
-        text = f"{_VARIABLE} is not set in {whose}, so some of Ray still writes through pipes"
-        return Finding("warning", text, _FIX)
-    if value.strip() == "0":
-        return Finding("ok", f"Ray's pipe rotation is off in {whose}")
-    return Finding("failure", f"Ray's pipe rotation is on: {_VARIABLE} is {value} in {whose}", _FIX)
-
-
-def _newest_session(directory: Path) -> Path | None:
-    candidates = [directory, *directory.parents]
-    with contextlib.suppress(OSError):
-        candidates += sorted(directory.glob("session_*"), reverse=True)
-    return next((path for path in candidates if ray.SESSION.fullmatch(path.name)), None)
-
-
-def _raylets(session: str) -> Iterator[tuple[str, str | None]]:
-    """Workers inherit the raylet's environment. No other process's is read."""
-    for process in Path("/proc").glob("[0-9]*"):
-        with contextlib.suppress(OSError):
-            program, _, arguments = (process / "cmdline").read_bytes().partition(b"\0")
-            is_ours = re.search(rb"%b\b" % session.encode(), arguments)
-            if os.path.basename(program) == b"raylet" and is_ours:
-                entries = (process / "environ").read_bytes()
-                match = re.search(rb"(?:^|\0)%b=([^\0]*)" % _VARIABLE.encode(), entries)
-                yield process.name, match[1].decode(errors="replace") if match else None
+    session = ray_pipes.newest_session(settings.dir)
+    if verdict := ray_pipes.of_session(session) if session else ray_pipes.of_this_environment():
+        yield Finding(*verdict)

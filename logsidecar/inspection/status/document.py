@@ -14,6 +14,7 @@ from logsidecar.inspection.places.volume_reader import VolumeReader
 from logsidecar.names import readable_name
 from logsidecar.report import make_report
 from logsidecar.streams import Catalog, files
+from logsidecar.streams.format import SettingsDocument
 from logsidecar.streams.state import lock, tables
 from logsidecar.units import NS_PER_S
 
@@ -47,6 +48,7 @@ def status(volume: Volume) -> Document:
         "dir": readable_name(str(volume.root or meta.get("root", ""))),
         "state_dir": readable_name(str(state.directory)),
         "state_lost": state.rebuilt,
+        "settings": _settings(meta.get("settings") if owner else None),
         "disk": _disk(report, catalog),
         "files": _files(on_disk, readers if owner else [], since_ns) | _uncut(report, catalog),
         "rotation": {key: value for key, value in asdict(totals).items() if "bytes" not in key},
@@ -58,6 +60,21 @@ def status(volume: Volume) -> Document:
 def _snapshot(connection: sqlite3.Connection) -> tuple[Catalog, tuple[int, int]]:
     sinks = tables.meta(connection).get("sinks", ())
     return Catalog(connection, sinks), tables.bytes_on_the_volume(connection)
+
+
+def _settings(saved: SettingsDocument | None) -> Document | None:
+    """None unless a sidecar is running with SETTINGS_FROM."""
+    if not saved:
+        return None
+    return {
+        "changed_seconds_ago": _seconds_ago(saved["changed_ns"]),
+        "refused": readable_name(saved["refused"]) or None,
+        "need_restart": saved["need_restart"],
+    }
+
+
+def _seconds_ago(time_ns: int) -> float | None:
+    return round((time.time_ns() - time_ns) / NS_PER_S, 1) if time_ns else None
 
 
 def _disk(report: Report, catalog: Catalog) -> Document:
@@ -126,8 +143,7 @@ def _account(totals: Totals, live: int, archived: int, readers: Sequence[VolumeR
 
 def _sink(sink: SinkReport, url: str, totals: Totals) -> Document:
     own = asdict(sink.totals)
-    error_ns = own.pop("last_error_ns")
-    error_s = round((time.time_ns() - error_ns) / NS_PER_S, 1) if error_ns else None
+    error_s = _seconds_ago(own.pop("last_error_ns"))
     return {
         "name": sink.name,
         "url": url,

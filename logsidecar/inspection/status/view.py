@@ -40,6 +40,7 @@ def status_lines(status: Document, terminal: Terminal) -> list[str]:
     events = [f"{name} {rotation[key]:,}" for key, name in _EVENTS.items() if rotation[key]]
     sections = {
         "Sidecar": list(_sidecar(status, terminal)),
+        "Settings": list(_settings(status["settings"], terminal)) if status["settings"] else [],
         "Disk": list(_disk(status, terminal)),
         "Rotation": [", ".join(events) or "no cut yet"],
         "Not cut": list(_uncut(status["files"], terminal)),
@@ -65,6 +66,15 @@ def _sidecar(status: Document, terminal: Terminal) -> Iterator[str]:
         how = "it stopped cleanly" if status["stopped_cleanly"] else "it did not stop cleanly"
         yield f"{terminal.paint('not running', 'red')}; {how}"
     yield f"{plain(status['dir'])}, {status['files']['live']:,} live files"
+
+
+def _settings(settings: Document, terminal: Terminal) -> Iterator[str]:
+    if (ago_s := settings["changed_seconds_ago"]) is not None:
+        yield f"changed {format_duration(ago_s)} ago"
+    if why := settings["refused"]:
+        yield terminal.paint(f"a change is refused, and the old ones go on: {plain(why)}", "red")
+    if names := settings["need_restart"]:
+        yield terminal.paint(f"a restart is needed for {plain(', '.join(names))}", "yellow")
 
 
 def _disk(status: Document, terminal: Terminal) -> Iterator[str]:

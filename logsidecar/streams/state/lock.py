@@ -21,7 +21,10 @@ _LOCK_WAIT_S = 0.5
 
 
 class AlreadyRunning(Exception):
-    pass
+    @property
+    def fact(self) -> str:
+        """Without the advice that ends the message."""
+        return str(self).rpartition("; ")[0]
 
 
 class FileLock:
@@ -89,6 +92,16 @@ def lock_directory(directory: Path, held: contextlib.ExitStack) -> FileLock | No
         return None
     held.callback(shared.release)
     return shared
+
+
+def is_being_rotated(directory: Path) -> bool:
+    """By a sidecar on this host."""
+    try:
+        with files.closing(os.open(directory, os.O_RDONLY)) as fd:
+            fcntl.flock(fd, fcntl.LOCK_SH | fcntl.LOCK_NB)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def running_owner(state_dir: Path) -> str | None:

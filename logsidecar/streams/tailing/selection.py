@@ -27,8 +27,13 @@ class Selection:
     def __init__(self, settings: Settings) -> None:
         self.symlinks: set[str] = set()  # that would be followed if they were no links
         self.names_symlinks = False
+        self._private_wanted = False
+        self.change_settings(settings)
+
+    def change_settings(self, settings: Settings) -> None:
+        """A directory stays followed, or its files would seem to have been deleted."""
         self._settings = settings
-        self._private_wanted = any(ray.PRIVATE_DIRECTORY in p for p in settings.include.patterns)
+        self._private_wanted |= any(ray.PRIVATE_DIRECTORY in p for p in settings.include.patterns)
 
     def files_in(
         self, directory: str, subdirectories: list[str]
