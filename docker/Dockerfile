@@ -30,7 +30,8 @@ RUN python -m compileall -q -x '/(test|tests|site-packages|idlelib|lib2to3)/' \
         "$(python -c 'import sysconfig; print(sysconfig.get_path("stdlib"))')" \
     && python -c "import zoneinfo; zoneinfo.ZoneInfo('America/Los_Angeles')" \
     && env --block-signal=TERM true \
-    && install -d -m 1777 /tmp/ray
+    && install -d -m 1777 /tmp/ray \
+    && install -d /etc/logsidecar
 # Ray's uid and gid, as only a log's owner can cut it. Any other uid works too.
 USER 1000:100
 # The kernel drops a first process's SIGTERM while Python starts, unless it is blocked.

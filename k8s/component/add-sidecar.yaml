@@ -45,3 +45,8 @@ replacements:
     targets:
       - select: {group: ray.io, labelSelector: logsidecar/inject!=false}
         fieldPaths: ['groups.*.template.spec.volumes.[name=\|]']
+  - source: {kind: Additions, name: logsidecar, fieldPath: settingsVolume}
+    targets:
+      - select: {group: ray.io, labelSelector: logsidecar/inject!=false}
+        fieldPaths: ['groups.*.template.spec.volumes.[name=^logsidecar-settings$|\$]']
+        options: {create: true}

@@ -9,9 +9,6 @@ sidecar:
   name: logsidecar
   image: logsidecar:0.2.0
   restartPolicy: Always # a native sidecar: it starts before Ray and stops after it
-  envFrom: # the sink and its credentials; optional, so that their absence holds up no pod
-    - configMapRef: {name: logsidecar, optional: true}
-    - secretRef: {name: logsidecar, optional: true}
   env:
     - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
     - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
@@ -20,6 +17,7 @@ sidecar:
     - {name: GROUP, valueFrom: {fieldRef: {fieldPath: "metadata.labels['ray.io/group']"}}}
     - name: LOGSIDECAR_LABELS
       value: pod=$(POD),namespace=$(NAMESPACE),node=$(NODE),cluster=$(CLUSTER),group=$(GROUP)
+    - {name: LOGSIDECAR_SETTINGS_FROM, value: /etc/logsidecar} # which wins over these
     - {name: LOGSIDECAR_DIR, value: /tmp/ray}
     - {name: LOGSIDECAR_DISK_BYTES, value: 2GiB}
     - {name: LOGSIDECAR_WHEN_FULL, value: drop-oldest}
@@ -49,6 +47,14 @@ sidecar:
   terminationMessagePolicy: FallbackToLogsOnError
   volumeMounts:
     - {name: ray-logs, mountPath: /tmp/ray}
+    - {name: logsidecar-settings, mountPath: /etc/logsidecar, readOnly: true}
 # No sizeLimit, which evicts: /tmp/ray also holds runtime environments and spilled objects.
 volume: {name: ray-logs, emptyDir: {}}
+# The sink and its credentials. The kubelet passes each edit of them on to running pods.
+settingsVolume:
+  name: logsidecar-settings
+  projected:
+    sources: # optional, so that their absence holds up no pod
+      - configMap: {name: logsidecar, optional: true}
+      - secret: {name: logsidecar, optional: true}
 rotationOff: {name: RAY_ROTATION_MAX_BYTES, value: "0"}

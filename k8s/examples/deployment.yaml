@@ -20,15 +20,13 @@ spec:
         - name: logsidecar
           image: registry.example.com/logsidecar:0.2.0
           restartPolicy: Always # a native sidecar: it starts before the worker and stops after it
-          envFrom: # the sink and its credentials; optional, so that their absence holds up no pod
-            - configMapRef: {name: logsidecar, optional: true}
-            - secretRef: {name: logsidecar, optional: true}
           env:
             - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
             - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
             - name: LOGSIDECAR_LABELS
               value: pod=$(POD),namespace=$(NAMESPACE),node=$(NODE)
+            - {name: LOGSIDECAR_SETTINGS_FROM, value: /etc/logsidecar} # which wins over these
             - {name: LOGSIDECAR_DIR, value: /logs}
             - {name: LOGSIDECAR_DISK_BYTES, value: 2GiB}
             - {name: LOGSIDECAR_WHEN_FULL, value: drop-oldest}
@@ -58,6 +56,7 @@ spec:
           terminationMessagePolicy: FallbackToLogsOnError
           volumeMounts:
             - {name: logs, mountPath: /logs}
+            - {name: logsidecar-settings, mountPath: /etc/logsidecar, readOnly: true}
       containers:
         - name: worker
           image: busybox:1.37
@@ -71,3 +70,8 @@ spec:
             - {name: logs, mountPath: /logs}
       volumes:
         - {name: logs, emptyDir: {}}
+        - name: logsidecar-settings
+          projected:
+            sources: # optional, so that their absence holds up no pod
+              - configMap: {name: logsidecar, optional: true}
+              - secret: {name: logsidecar, optional: true}

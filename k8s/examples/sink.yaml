@@ -1,5 +1,5 @@
-# Where the sidecars of one namespace send records. Any LOGSIDECAR_ setting that the container
-# does not set itself can go in either object.
+# Where the sidecars of one namespace send records. Any LOGSIDECAR_ setting can go in either
+# object, and an edit reaches running pods. Keep these names: a suffix would take a new pod.
 apiVersion: v1
 kind: ConfigMap
 metadata:

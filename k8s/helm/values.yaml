@@ -1,5 +1,5 @@
 # Values for KubeRay's ray-cluster chart, which mounts `log-volume` at /tmp/ray.
-# Helm replaces lists: if your own values set one of these, join the two by hand.
+# Helm replaces lists: if your own values set one of these, such as `volumes`, join the two by hand.
 common:
   containerEnv:
     - {name: RAY_ROTATION_MAX_BYTES, value: "0"}
@@ -14,9 +14,6 @@ head:
     - name: logsidecar
       image: logsidecar:0.2.0
       restartPolicy: Always # a native sidecar: it starts before Ray and stops after it
-      envFrom: # the sink and its credentials; optional, so that their absence holds up no pod
-        - configMapRef: {name: logsidecar, optional: true}
-        - secretRef: {name: logsidecar, optional: true}
       env:
         - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
         - {name: NAMESPACE, valueFrom: {fieldRef: {fieldPath: metadata.namespace}}}
@@ -25,6 +22,7 @@ head:
         - {name: GROUP, valueFrom: {fieldRef: {fieldPath: "metadata.labels['ray.io/group']"}}}
         - name: LOGSIDECAR_LABELS
           value: pod=$(POD),namespace=$(NAMESPACE),node=$(NODE),cluster=$(CLUSTER),group=$(GROUP)
+        - {name: LOGSIDECAR_SETTINGS_FROM, value: /etc/logsidecar} # which wins over these
         - {name: LOGSIDECAR_DIR, value: /tmp/ray}
         - {name: LOGSIDECAR_DISK_BYTES, value: 2GiB}
         - {name: LOGSIDECAR_WHEN_FULL, value: drop-oldest}
@@ -54,13 +52,21 @@ head:
       terminationMessagePolicy: FallbackToLogsOnError
       volumeMounts:
         - {name: log-volume, mountPath: /tmp/ray}
+        - {name: logsidecar-settings, mountPath: /etc/logsidecar, readOnly: true}
+  volumes: &volumes
+    - {name: log-volume, emptyDir: {}}
+    - name: logsidecar-settings
+      projected:
+        sources: # optional, so that their absence holds up no pod
+          - configMap: {name: logsidecar, optional: true}
+          - secret: {name: logsidecar, optional: true}
 worker:
   initContainers: *sidecar
-# Each of your additionalWorkerGroups needs the sidecar and the volume too, like this one.
+  volumes: *volumes
+# Each of your additionalWorkerGroups needs the sidecar and the volumes too, like this one.
 additionalWorkerGroups:
   smallGroup:
     initContainers: *sidecar
-    volumes:
-      - {name: log-volume, emptyDir: {}}
+    volumes: *volumes
     volumeMounts:
       - {name: log-volume, mountPath: /tmp/ray}

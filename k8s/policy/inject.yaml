@@ -81,10 +81,6 @@ spec:
             "name": dyn("logsidecar"),
             "image": dyn(variables.image),
             "restartPolicy": dyn("Always"),
-            "envFrom": dyn([
-              {"configMapRef": {"name": dyn("logsidecar"), "optional": dyn(true)}},
-              {"secretRef": {"name": dyn("logsidecar"), "optional": dyn(true)}}
-            ]),
             "env": dyn([
               ["POD", "metadata.name"],
               ["NAMESPACE", "metadata.namespace"],
@@ -94,6 +90,7 @@ spec:
             ].map(e, {"name": dyn(e[0]), "valueFrom": dyn({"fieldRef": {"fieldPath": e[1]}})}) + [
               ["LOGSIDECAR_LABELS",
                 "pod=$(POD),namespace=$(NAMESPACE),node=$(NODE),cluster=$(CLUSTER),group=$(GROUP)"],
+              ["LOGSIDECAR_SETTINGS_FROM", "/etc/logsidecar"],
               ["LOGSIDECAR_DIR", "/tmp/ray"],
               ["LOGSIDECAR_DISK_BYTES", "2GiB"],
               ["LOGSIDECAR_WHEN_FULL", "drop-oldest"],
@@ -128,6 +125,20 @@ spec:
               {"name": string(variables.rayMount.name), "mountPath": "/tmp/ray",
                 "subPath": string(variables.rayMount.?subPath.orValue(""))}])
           }}] +
+
+          [JSONPatch{op: "add", path: "/spec/initContainers/0/volumeMounts/-", value: {
+            "name": dyn("logsidecar-settings"),
+            "mountPath": dyn("/etc/logsidecar"),
+            "readOnly": dyn(true)
+          }}] +
+          (object.spec.?volumes.orValue([]).exists(v, v.name == "logsidecar-settings") ? [] :
+            [JSONPatch{op: "add", path: "/spec/volumes/-", value: {
+              "name": dyn("logsidecar-settings"),
+              "projected": dyn({"sources": [
+                {"configMap": {"name": dyn("logsidecar"), "optional": dyn(true)}},
+                {"secret": {"name": dyn("logsidecar"), "optional": dyn(true)}}
+              ]})
+            }}]) +
 
           (size(variables.rayMounts) > 0 ? [] : [
             JSONPatch{op: "add", path: "/spec/volumes/-",

@@ -3,7 +3,7 @@
 from copy import deepcopy
 from functools import reduce
 
-from tests.kubernetes.tools import named
+from tests.kubernetes.tools import named, settings_volume
 
 CLUSTER_PATH = {
     "RayCluster": ["spec"],
@@ -95,3 +95,14 @@ def assert_fixed(pod):
         for field in ("name", "subPath"):
             assert ray_mount(writer).get(field) == ray_mount(sidecar).get(field)
     assert len(named(pod["spec"]["volumes"], ray_mount(ray)["name"])) == 2, "a name and a source"
+    assert_has_settings(pod)
+
+
+def assert_has_settings(pod):
+    """A variable would outlive its removal from the ConfigMap, and a subPath is never renewed."""
+    sidecar, wanted = sidecar_of(pod), settings_volume()
+    path = named(sidecar["env"], "LOGSIDECAR_SETTINGS_FROM")["value"]
+    mount = {"name": wanted["name"], "mountPath": path, "readOnly": True}
+    assert mount in sidecar["volumeMounts"] and "envFrom" not in sidecar
+    volume = named(pod["spec"]["volumes"], wanted["name"])
+    assert volume["projected"]["sources"] == wanted["projected"]["sources"]

@@ -51,7 +51,7 @@ def without_additions(manifest):
     for group in [cluster["headGroupSpec"], *cluster["workerGroupSpecs"]]:
         spec = group["template"]["spec"]
         drop(spec, "initContainers", "name", "logsidecar")
-        drop(spec, "volumes", "name", "ray-logs")
+        drop(spec, "volumes", "name", "ray-logs", "logsidecar-settings")
         drop(spec["containers"][0], "env", "name", "RAY_ROTATION_MAX_BYTES", "TZ")
         for container in spec["containers"] + spec["initContainers"]:
             drop(container, "volumeMounts", "mountPath", "/tmp/ray", "/tmp/ray/")
@@ -78,7 +78,7 @@ def test_all_who_shared_a_volume_of_another_name_still_share_one(patch):
 
 def test_a_volume_named_ray_logs_keeps_its_source(patch):
     volumes = ray_pods(patch(users())[0])["own-disk"]["spec"]["volumes"]
-    assert volumes == [{"name": "ray-logs", "persistentVolumeClaim": {"claimName": "scratch"}}]
+    assert volumes[:-1] == [{"name": "ray-logs", "persistentVolumeClaim": {"claimName": "scratch"}}]
 
 
 @pytest.mark.parametrize("options", AUTOSCALER_OPTIONS.values(), ids=AUTOSCALER_OPTIONS)

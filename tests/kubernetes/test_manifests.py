@@ -8,8 +8,17 @@ import yaml
 
 from logsidecar import __version__
 from logsidecar.settings import load_settings
-from tests.kubernetes.pods import assert_fixed, pod, ray_pods, sidecar_of
-from tests.kubernetes.tools import K8S, component_sidecar, load, named, run, sidecar_variables
+from tests.kubernetes.pods import assert_fixed, assert_has_settings, pod, ray_pods, sidecar_of
+from tests.kubernetes.tools import (
+    K8S,
+    component_sidecar,
+    load,
+    named,
+    run,
+    settings_volume,
+    sidecar_variables,
+    with_log_mount,
+)
 from tests.support.sidecar import REPOSITORY
 
 EXAMPLES = K8S / "examples"
@@ -72,7 +81,8 @@ def test_the_server_would_notice_a_mistake(api, mistake, complaint):
 def test_nothing_about_the_sidecar_holds_up_the_pod():
     sidecar = component_sidecar()
     assert not sidecar.keys() & {"readinessProbe", "startupProbe", "lifecycle"}
-    assert {ref["optional"] for source in sidecar["envFrom"] for ref in source.values()} == {True}
+    sources = settings_volume()["projected"]["sources"]
+    assert {ref["optional"] for source in sources for ref in source.values()} == {True}
     assert sidecar["resources"]["limits"] == {"cpu": "100m", "memory": "128Mi"}
     settings = load_settings(sidecar_variables(sidecar))
     assert (settings.when_sink_invalid, settings.when_full) == ("outage", "drop-oldest")
@@ -82,7 +92,7 @@ def test_nothing_about_the_sidecar_holds_up_the_pod():
     assert named(sidecar["ports"], endpoint["port"])["containerPort"] == settings.listen[1]
 
 
-def test_a_drain_timeout_in_the_config_map_is_not_overridden():
+def test_no_drain_timeout_cuts_the_grace_period_short():
     assert "LOGSIDECAR_DRAIN_TIMEOUT" not in sidecar_variables(component_sidecar())
 
 
@@ -107,7 +117,8 @@ def test_the_plain_examples_have_the_components_sidecar(name):
     [example] = example_pods(name)
     sidecar = sidecar_of(example)
     assert without_place(sidecar) == without_place(component_sidecar())
-    [mount] = sidecar["volumeMounts"]
+    assert_has_settings(example)
+    mount, _ = sidecar["volumeMounts"]
     assert mount["mountPath"] == sidecar_variables(sidecar)["LOGSIDECAR_DIR"]
     assert mount in example["spec"]["containers"][0]["volumeMounts"]
 
@@ -144,7 +155,7 @@ def test_the_helm_values_give_each_group_the_components_sidecar(api):
     pods = helm_pods()
     assert len(pods) == 3
     for each in pods:
-        assert sidecar_of(each) == component_sidecar() | {"volumeMounts": CHART_MOUNTS}
+        assert sidecar_of(each) == with_log_mount(component_sidecar(), *CHART_MOUNTS)
         assert_fixed(api.admit(each))
 
 

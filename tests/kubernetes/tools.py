@@ -39,6 +39,14 @@ def component_sidecar():
     return load(K8S / "component/sidecar.yaml")[0]["sidecar"]
 
 
+def settings_volume():
+    return load(K8S / "component/sidecar.yaml")[0]["settingsVolume"]
+
+
+def with_log_mount(sidecar, mount):
+    return sidecar | {"volumeMounts": [mount, *sidecar["volumeMounts"][1:]]}
+
+
 def named(items, name):
     [item] = [item for item in items if item["name"] == name]
     return item

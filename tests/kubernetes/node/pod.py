@@ -1,6 +1,7 @@
 """A pod on the node, seen as kubectl shows it."""
 
 import json
+import time
 
 from tests.kubernetes.tools import named
 from tests.support.sidecar import wait_for
@@ -48,6 +49,10 @@ class Pod:
     def shell(self, script, container="worker"):
         inside = ("exec", self._name, f"--container={container}", "--")
         return self.kubectl(*inside, "sh", "-ec", script).stdout
+
+    def sync_volumes(self):
+        """The kubelet otherwise gets round to it in a minute or so."""
+        self.kubectl("annotate", self._name, "--overwrite", f"synced={time.time()}")
 
     def kill_sidecar(self):
         """From the node, as a container's first process cannot be killed from within."""
