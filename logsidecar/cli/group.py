@@ -6,7 +6,7 @@ import click
 
 from logsidecar import __version__
 
-_COMMANDS = ("run", "exec", "logs", "status", "check")
+_COMMANDS = ("run", "exec", "logs", "send", "status", "check")
 _EXAMPLES = """\b
 Examples:
   logsidecar run                       # follow /tmp/ray, print to stdout

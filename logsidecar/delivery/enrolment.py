@@ -6,6 +6,9 @@ import os
 import sqlite3
 
 from logsidecar.account import SinkTotals
+from logsidecar.delivery.starts import first_since, start_ns
+from logsidecar.records import Pipeline
+from logsidecar.seeking import DISORDER_NS
 from logsidecar.settings import Settings, SinkSettings
 from logsidecar.streams import Catalog, Cursor, Store
 from logsidecar.streams.format import read_totals
@@ -19,10 +22,15 @@ def enrol(store: Store, sink: SinkSettings, *, all_is_new: bool) -> None:
     catalog = store.catalog
     if sink.name in catalog.new_sinks:
         from_now = _starts_now(store.settings, sink) and not all_is_new
+        since_ns, pipeline = start_ns(store.settings, sink), Pipeline(store.settings)
         with contextlib.suppress(sqlite3.OperationalError):  # it then gets more, not less
-            catalog.start_parked_streams(sink.name, at_end=from_now)
+            earliest_ns = since_ns and since_ns - DISORDER_NS
+            catalog.start_parked_streams(sink.name, at_end=from_now, since_ns=earliest_ns)
         for stream in catalog.streams.values():
-            offset = stream.end if from_now else store.readers.of(stream).oldest()
+            reader = store.readers.of(stream)
+            offset = reader.end if from_now else reader.oldest()
+            if since_ns:
+                offset = first_since(pipeline, reader, since_ns)
             if offset or stream.racy_cuts or stream.closed:
                 stream.move_cursor(sink.name, Cursor(offset, None, stream.racy_cuts))
         catalog.new_sinks.remove(sink.name)

@@ -11,6 +11,8 @@ class Progress:
         self.unnamed_refusals = 0
         self.unnamed_reason = ""
         self.is_taking = False  # the back end has taken a request, and objected to none since
+        # That the back end takes others, before a refusal stands. A record may be lost by it.
+        self.needs_proof = True
         self._blamed: list[tuple[range, Receipt]] = []
         self._done = bytearray(b"\1" * through)
         self.extend(batch)
@@ -65,7 +67,7 @@ class Progress:
         reason = None
         while self._blamed:
             part, receipt = self._blamed.pop()
-            if self.is_taking:
+            if self.is_taking or not self.needs_proof:
                 self.note_receipt(part, receipt)
             else:
                 self._done[part.start : part.stop] = bytes(len(part))

@@ -63,6 +63,8 @@ class Search:
         while self._pending or self._suspects:
             if self._pending and len(self._suspects) < self._max_suspects:
                 yield from self._offer(self._pending.popleft())
+            elif not self._progress.needs_proof:
+                yield from self._convict()
             elif self._is_selective and len(self._suspects) < _MAX_SUSPECTS:
                 yield Pause()
                 yield from self._convict()

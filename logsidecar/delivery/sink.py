@@ -138,6 +138,7 @@ class Sink(ABC):
     raw = False  # takes excerpts, not records
     splits_itself = False  # takes a batch as one request, and encodes a part of it at a time
     output_path: str | None = None  # a local file it writes, which must never be tailed
+    is_guest = False  # a sidecar may write to the same place, and nothing of its may be undone
 
     async def open(self) -> None:  # noqa: B027 - not every sink has files
         """Reads the files that its options name. Raises Outage, and may be called again."""

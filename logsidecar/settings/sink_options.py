@@ -2,11 +2,13 @@
 
 import re
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 
 from logsidecar.globs import Globs
 from logsidecar.settings import values
 from logsidecar.settings.declaring import declared, option
+from logsidecar.settings.times import parse_time
 from logsidecar.units import KIB, MIB
 
 _HEADER = re.compile(r"([\w!#$%&'*+.^`|~-]+)\s*[=:](.*)", re.ASCII)
@@ -28,6 +30,17 @@ def parse_headers(text: str, between: re.Pattern[str] = _BETWEEN_HEADERS) -> dic
             raise ValueError("headers as name=value, separated by commas or line ends")
         headers[match[1]] = _header_value(values.clean(match[2]))
     return headers
+
+
+def _start(text: str) -> str:
+    """A time stays text, since it depends on TIMEZONE and on when the sink is new."""
+    if values.word(text) in ("oldest", "now"):
+        return values.word(text)
+    try:
+        parse_time(text, UTC, datetime.now(UTC))
+    except ValueError as accepted:
+        raise ValueError(f"oldest, now, {accepted}") from None
+    return text
 
 
 def _batch_bytes(text: str) -> int:
@@ -59,8 +72,9 @@ def _region(text: str) -> str:
 @dataclass(frozen=True)
 class SinkOptions:
     start: str | None = option(
-        values.choice("oldest", "now"),
-        "Where a new sink begins: oldest, or now (the default for stdout following on a terminal).",
+        _start,
+        "Where a new sink begins: oldest, a time, a duration ago, or now (the default for stdout "
+        "following on a terminal).",
     )
     include: Globs | None = option(values.globs, "Send only these files.")
     exclude: Globs | None = option(values.globs, "Do not send these files.")

@@ -1,23 +1,27 @@
 """The files that hold one sink's set-aside records: their names, writing and reading.
 
-The disk budget deletes the oldest. Nothing here does.
+The disk budget deletes the oldest. `send --refused` takes out those that a sink has accepted since,
+from another process, so each change holds a lock on the directory.
 """
 
 import contextlib
+import fcntl
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, Literal
 
 import orjson
 
 from logsidecar.streams import files
 from logsidecar.streams.format import REFUSED
-from logsidecar.streams.segments import SUFFIXES, compressed_file
+from logsidecar.streams.segments import SUFFIXES, UNREADABLE, compressed_file
 from logsidecar.units import KIB
 
+DAMAGE: tuple[Any, ...] = (*UNREADABLE, zlib.error, ValueError)
 # Small, since each addition copies the newest file.
 _ROLL_BYTES = 256 * KIB
 _COMPRESSIONS = {suffix: name for name, suffix in SUFFIXES.items()}
@@ -46,6 +50,47 @@ class RefusedFiles:
     def add(self, lines: Iterable[bytes], compression: str) -> None:
         """Durable when it returns. It replaces the file, so that a crash leaves no torn frame."""
         self._directory.mkdir(exist_ok=True)
+        with self._locked():
+            self._add(lines, compression)
+
+    def settled_paths(self) -> list[Path]:
+        """All, oldest first, once the newest has a name that `add` never writes to."""
+        if not self.paths():
+            return []
+        with self._locked():
+            for path in filter(Path.exists, map(self._path, SUFFIXES.values())):
+                self._roll(path)
+            return self.paths()
+
+    def keep_only(self, path: Path, file: IO[bytes], is_kept: Callable[[int], bool]) -> None:
+        """Takes the other records, by their numbers, out of the settled file that is open."""
+        compression, count = _COMPRESSIONS.get(path.suffix), 0
+        partial = self._directory / f".{self._stem}.{os.getpid()}.tmp"
+        try:
+            with partial.open("wb") as new, _plain(new, "wb", compression) as frame:
+                for number, line in enumerate(_lines(path, file)):
+                    if is_kept(number):
+                        frame.write(line)
+                        count += 1
+            status = os.fstat(file.fileno())
+            os.utime(partial, ns=(status.st_atime_ns, status.st_mtime_ns))  # its turn to be deleted
+            files.sync_file(partial)
+            with self._locked(), contextlib.suppress(FileNotFoundError):
+                # The budget may have deleted it, and its number have been given out again.
+                if os.path.samestat(status, path.stat()):
+                    os.replace(partial, path) if count else path.unlink()
+        finally:
+            partial.unlink(missing_ok=True)
+        files.sync_directory(self._directory)
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        with files.closing(os.open(self._directory, os.O_RDONLY)) as descriptor:
+            with contextlib.suppress(OSError):  # some filesystems have no locks
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+
+    def _add(self, lines: Iterable[bytes], compression: str) -> None:
         newest = self._path(SUFFIXES[compression])
         for path in map(self._path, SUFFIXES.values()):
             with contextlib.suppress(FileNotFoundError):
@@ -80,7 +125,22 @@ class RefusedFiles:
 def read_refused(path: Path) -> Iterator[dict[str, Any]]:
     """The records of one file, each with its `reason`."""
     with path.open("rb") as file:
-        compression = _COMPRESSIONS.get(path.suffix)
-        with compressed_file(file, "rb", compression) if compression else file as lines:
-            # A crash may have torn the last line of an uncompressed file.
-            yield from (orjson.loads(line) for line in lines if line.endswith(b"\n"))
+        yield from rows_in(path, file)
+
+
+def rows_in(path: Path, file: IO[bytes]) -> Iterator[dict[str, Any]]:
+    """The same, of a file that is open. Raises OSError, or one of DAMAGE."""
+    return map(orjson.loads, _lines(path, file))
+
+
+def _lines(path: Path, file: IO[bytes]) -> Iterator[bytes]:
+    file.seek(0)
+    with _plain(file, "rb", _COMPRESSIONS.get(path.suffix)) as lines:
+        # A crash may have torn the last line of an uncompressed file.
+        yield from (line for line in lines if line.endswith(b"\n"))
+
+
+def _plain(
+    file: IO[bytes], mode: Literal["rb", "wb"], compression: str | None
+) -> contextlib.AbstractContextManager[IO[bytes]]:
+    return compressed_file(file, mode, compression) if compression else contextlib.nullcontext(file)

@@ -35,7 +35,7 @@ _ZSTD_SKIPPABLE = struct.pack("<I", 0x184D2A5C)
 _GZIP_COMMENT = b"\x1f\x8b\x08\x10\0\0\0\0\0\xff"
 _GZIP_NO_CONTENT = b"\0\x03\0" + bytes(8)
 _GZIP_WBITS = 31
-_UNREADABLE: tuple[Any, ...] = (zstd.ZstdError, isal_zlib.error, EOFError)
+UNREADABLE: tuple[Any, ...] = (zstd.ZstdError, isal_zlib.error, EOFError)
 _MAX_HEADER_BYTES = 64 * MIB
 _CACHED_HEADERS = 64
 _ZSTD_OPTIONS: dict[int, int] = {
@@ -135,7 +135,7 @@ def read_frame(file: IO[bytes], header: Header, index: int) -> bytes:
             data = zstd.decompress(packed)
         else:
             data = isal_zlib.decompress(packed, _GZIP_WBITS)
-    except _UNREADABLE as error:
+    except UNREADABLE as error:
         raise DamagedFrame(index, f": {error}") from None
     total = sum(piece.size for piece in header.pieces)
     if len(data) != min(FRAME_BYTES, total - index * FRAME_BYTES):

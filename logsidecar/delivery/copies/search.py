@@ -16,7 +16,7 @@ from logsidecar.records.patterns import Allowance, OutOfTime
 from logsidecar.streams import NOTHING, Missing, Reader, Unavailable
 from logsidecar.units import KIB, NS_PER_S
 
-_STEP_BYTES = 64 * KIB
+_FIRST_BYTES, _STEP_BYTES = 4 * KIB, 64 * KIB
 _FAR_BYTES = 512 * KIB
 _LEAST_BYTES = KIB  # a read costs about as much as decoding this many
 _BEHIND_BYTES = 16 * KIB
@@ -63,15 +63,21 @@ class Search:
         size = sum(len(need.spellings[0]) + 1 for need in self._needs)
         starts, reached = {}, {}
         self._want_all()
+        # Usually the lines are just the next ones, and the search ends here.
         for reader, place in originals:
-            starts[reader] = start = max(place, reader.oldest())
-            reached[reader] = self._scan(reader, start, start + 2 * size + _LEAST_BYTES)
+            start = max(place, reader.oldest())
+            self._scan(reader, start, start + size + _LEAST_BYTES, past_others=False)
+            starts[reader] = self.places.get(reader.stream.id, start)
             if self._is_over:
                 return
+        size = sum(len(need.spellings[0]) + 1 for need in self._needs if not need.is_found)
+        for reader, start in starts.items():
+            reached[reader] = self._scan(reader, start, start + 2 * size + _LEAST_BYTES)
         # A line that two files have may have led too far in the wrong one.
         if self._want_those_in_any_order():
-            for reader, start in starts.items():
-                self._scan_before(reader, start, 4 * size + _BEHIND_BYTES, reader.oldest())
+            for behind in (_FIRST_BYTES, 4 * size + _BEHIND_BYTES):
+                for reader, start in starts.items():
+                    self._scan_before(reader, start, behind, reader.oldest())
         self._want_all()
         for _ in range(max(_FAR_BYTES // _STEP_BYTES // max(len(starts), 1), 1)):
             for reader, start in reached.items():
@@ -96,24 +102,28 @@ class Search:
 
     def _scan_before(self, reader: Reader, stop: int, size: int, first: int) -> None:
         """Of the offsets, only `first` is known to begin a line."""
+        if self._is_over:
+            return
         start = max(stop - size, first)
         with contextlib.suppress(Unavailable):
             if start > first and not isinstance(found := reader.read(start, _STEP_BYTES), Missing):
                 start += found.data.find(b"\n") + 1
             self._scan(reader, start, stop)
 
-    def _scan(self, reader: Reader, start: int, stop: int) -> int:
+    def _scan(self, reader: Reader, start: int, stop: int, *, past_others: bool = True) -> int:
         """Returns how far it got."""
+        size = _STEP_BYTES if past_others else _FIRST_BYTES
         while start < min(stop, reader.end) and not self._is_over:
             try:
-                decoded = self._decode(reader, start, min(stop - start, _STEP_BYTES))
+                decoded = self._decode(reader, start, min(stop - start, size))
             except Unavailable:
                 return reader.end
             except OutOfTime:
                 self._budget.left = 0
                 break
-            self._match(reader.stream.id, decoded)
-            start = max(decoded.end, start + 1)
+            if not self._match(reader.stream.id, decoded, past_others):
+                break
+            start, size = max(decoded.end, start + 1), min(2 * size, _STEP_BYTES)
         return start
 
     def _decode(self, reader: Reader, start: int, size: int) -> Decoded:
@@ -128,7 +138,8 @@ class Search:
             size = min(4 * size, CHUNK_BYTES)
         return Decoded((), chunk.end, context)
 
-    def _match(self, stream: str, decoded: Decoded) -> None:
+    def _match(self, stream: str, decoded: Decoded, past_others: bool) -> bool:
+        """False once it has met a line that is not wanted, unless it may go past those."""
         offsets = [offset for run in decoded.records for offset in run.offsets] + [decoded.end]
         messages = (message for run in decoded.records for message in run.messages)
         for index, message in enumerate(messages):
@@ -138,8 +149,11 @@ class Search:
                 is_begun |= is_whole
             if is_begun:  # the rest of a trace may be in the copy's next chunk
                 self.places[stream] = offsets[index + is_whole]
+            elif message and not past_others:
+                return False
             if not self._missing:
-                return
+                break
+        return True
 
     def _take(self, line: str) -> bool:
         waiting = self._wanted.get(line)

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import fcntl
 import os
 import re
 import stat
@@ -47,6 +48,8 @@ class FileSink(LineSink):
             raise Outage(str(self._sink.invalid_url(_NOT_A_DIRECTORY)))
 
     async def position(self) -> list[int] | None:
+        if self.is_guest:
+            return None
         with contextlib.suppress(OSError):  # `send` will say why
             if not await aiofiles.os.path.exists(self._path, executor=self._thread):
                 await self._thread.run(lambda: os.close(self._open()))
@@ -92,6 +95,9 @@ class FileSink(LineSink):
             self._write_to_own_pipe(request)
             return
         with files.closing(self._open()) as descriptor:
+            # Nothing that `logsidecar send` appends may come between a look and a truncate.
+            with contextlib.suppress(OSError):
+                fcntl.flock(descriptor, fcntl.LOCK_EX)
             leftovers = Leftovers(descriptor, request.batch)
             for data in self._encoded(request.batch):
                 if unwritten := leftovers.unwritten(data):

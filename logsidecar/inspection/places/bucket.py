@@ -6,7 +6,7 @@ import logging
 import os
 import re
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
@@ -40,6 +40,7 @@ class BucketReader(Reader):
         host = labels.get("host") or header.about.get("host", named)
         super().__init__(StreamName(piece.stream, piece.file, header.root, host), segments)
         self.pod, self.labels, self.finished = pod, labels, True
+        self.reading: Mapping[str, str] = header.about.get("reading") or {}
         self.uploads: dict[Piece, int] = {}  # with each one's size, which redaction changes
         self._pieces: list[Piece] = []
 

@@ -15,12 +15,13 @@ from logsidecar.concurrency import Threads
 from logsidecar.delivery.sink import Batch, Excerpt, Limits, Outage, Receipt, Request, Sink
 from logsidecar.delivery.sinks.objects import bucket
 from logsidecar.delivery.sinks.objects.bucket import PACKED, STORE_ERRORS, explain, open_store
+from logsidecar.delivery.sinks.objects.reading import reading_settings
 from logsidecar.records import ndjson
 from logsidecar.records.patterns import reading
 from logsidecar.records.redaction import Redactor, redactor
 from logsidecar.settings import Settings, SettingsError, SinkSettings
 from logsidecar.streams import SegmentBuilder
-from logsidecar.streams.format import PieceHeader
+from logsidecar.streams.format import Document, PieceHeader
 from logsidecar.units import MIB
 
 # A request costs money and a round trip whatever its size, so the rest of a batch is packed.
@@ -41,7 +42,8 @@ class ObjectSink(Sink):
         self._pod = bucket.pod_directory(settings)
         self._compression = settings.compression
         self._redactor = redactor(sink)
-        self._about = {"labels": settings.labels, "redacted": self._redactor is not None}
+        self._about: Document = {"labels": settings.labels, "redacted": self._redactor is not None}
+        self._about["reading"] = reading_settings(settings)
         self._started_ns = time.time_ns()
         self._batch_ns = 0  # of the batch in flight
         self._tried: set[str] = set()  # of its keys
@@ -111,7 +113,7 @@ class ObjectSink(Sink):
         except PermissionDeniedError:
             self._may_replace = True
         # What is there may be a shorter range, from before the state was lost.
-        await put(bucket.another_key(key), mode="create")
+        await put(bucket.another_key(key, time.time_ns()), mode="create")
 
     @contextlib.asynccontextmanager
     async def _opened(self) -> AsyncIterator[ObjectStore]:
@@ -130,6 +132,8 @@ class ObjectSink(Sink):
             session, name = bucket.session_and_name(stream)
             name = name if len(ranges) == 1 else PACKED
             key = bucket.segment_key(pod, session, name, stream.id, chunk.offset, compression)
+            if self.is_guest:  # the sidecar's object of that key may hold a longer range
+                key = bucket.another_key(key, batch.created_ns)
             builder = SegmentBuilder(compression)
             pieces = []
             for excerpts in ranges:

@@ -10,7 +10,6 @@ A range is a segment, as in the local archive. Its header is the truth, and the 
 import contextlib
 import os
 import re
-import time
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -149,10 +148,10 @@ def segment_key(
     return f"{pod}/{session}/{path}.{stream}.{offset:016d}{SUFFIXES[compression]}"
 
 
-def another_key(key: str) -> str:
-    """For a key that is taken and cannot be written again."""
+def another_key(key: str, time_ns: int) -> str:
+    """For a key that is taken, or may be, and must not be written again."""
     directory, _, name = key.rpartition("/")
-    return f"{directory}/again-{time.time_ns()}/{name}"
+    return f"{directory}/again-{time_ns}/{name}"
 
 
 def notices_key(pod: str, created_ns: int) -> str:
