@@ -140,6 +140,12 @@ def test_train_prints_once(write, sent):
     assert sent() == [(system, "detail"), (worker(7, "err"), "saved"), out, out]
 
 
+def test_the_documented_pattern_drops_only_other_nodes_lines(write, sent):
+    quoting = "(raylet) ray::f() (pid=9, ip=10.0.0.4) failed"
+    write(DRIVER, "(Actor pid=7, ip=10.0.0.4) step 1", quoting)
+    assert sent(drop=r"^\([^()]*pid=\d+, ip=") == [(DRIVER, quoting)]
+
+
 def test_a_level_that_only_the_copy_has_keeps_it(write, sent):
     app = f"train/ray-train-app-worker-{worker_id(7)}.log"
     write(worker(7, "err"), ":actor_name:RayTrainWorker", "no space")
