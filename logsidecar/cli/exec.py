@@ -24,7 +24,7 @@ def command(
     """Become COMMAND, writing to DIR/NAME-<host>-<pid>.out and .err.
 
     COMMAND keeps this process's pid, so signals and the exit status are its own. Its stdin is
-    /dev/null and Python's output is unbuffered. It never waits for the sidecar.
+    /dev/null without -i, and Python's output is unbuffered. It never waits for the sidecar.
     """
     if not directory:
         raise click.BadParameter("it is empty", param_hint="DIR")

@@ -36,7 +36,8 @@ class _SettingFlag(click.Option):
             if len(given) > 1 and name.startswith("SINK") and "__" not in name:
                 raise click.UsageError(f"{flag} is given twice; add a sink with --sink-NAME URL")
             if given:
-                ctx.params.setdefault("flags", {})[name] = str(given[-1])
+                texts = given if name == "SETTINGS_FROM" else given[-1:]
+                ctx.params.setdefault("flags", {})[name] = ",".join(map(str, texts))
 
         spellings = [f"{flag}/--no-{flag[2:]}" if switch else flag, name.lower()]
         super().__init__(spellings, multiple=True, default=(), expose_value=False, callback=collect)

@@ -37,6 +37,8 @@ def load_settings(
     if to_run and sources.problems:
         raise SettingsError(sources.problems[0])
     reader = _Reader(_variables(environ), sources, flagged, passes_over=not to_run)
+    if not to_run:
+        reader.keep_to_the_sidecars_directories()
     parsed = {name.lower(): reader.setting(name) for name in model.SETTINGS}
     if default_dir and not reader.has("DIR"):
         parsed["dir"] = values.path(default_dir)
@@ -116,6 +118,19 @@ class _Reader:
         except SettingsError as error:
             self._pass_over(name, error)
             return self.setting(name)
+
+    def keep_to_the_sidecars_directories(self) -> None:
+        """A sidecar that was started by variables does not move when a file names other ones."""
+        moved = sorted(self._filed.keys() & {"DIR", "STATE_DIR"})
+        if not moved or "DIR" not in self._variables or self._flagged & {"DIR", "STATE_DIR"}:
+            return
+        started = _Reader(self._variables, Sources(), {}, passes_over=False)
+        if os.path.isdir(started._state_dir()) and not os.path.isdir(self._state_dir()):
+            for name in moved:
+                self._pass_over(name, SettingsError(f"{PREFIX}{name} needs a restart"))
+
+    def _state_dir(self) -> Path:
+        return Path(self.setting("STATE_DIR") or self.setting("DIR") / model.STATE_DIR_NAME)
 
     def _pass_over(self, name: str, error: SettingsError) -> None:
         """Raises the error, unless it is of a file that a running sidecar may have refused."""

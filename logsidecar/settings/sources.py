@@ -41,8 +41,8 @@ def read_sources(paths: Iterable[Path], environ: Mapping[str, str]) -> Sources:
     sources = Sources()
     for path in paths:
         try:
-            lines = _env_file(path, environ, sources.problems)
-            for name, entry in _directory(path, environ) if path.is_dir() else lines:
+            read = _directory if path.is_dir() else _env_file
+            for name, entry in read(path, environ, sources):
                 _take(sources, name, entry)
         except OSError as error:
             where = error.filename or path
@@ -78,7 +78,9 @@ def _is_wanted(name: str) -> bool:
     return is_setting or environment.is_for_sinks(name)
 
 
-def _directory(path: Path, environ: Mapping[str, str]) -> Iterator[tuple[str, Entry]]:
+def _directory(
+    path: Path, environ: Mapping[str, str], sources: Sources
+) -> Iterator[tuple[str, Entry]]:
     current = path / _CURRENT_VERSION
     version = current.resolve() if current.is_symlink() else path
     for name in sorted(os.listdir(version)):
@@ -88,10 +90,13 @@ def _directory(path: Path, environ: Mapping[str, str]) -> Iterator[tuple[str, En
             if name.upper() == f"{PREFIX}LABELS":
                 text = _expanded(text, environ, str(path / name))
             yield name, Entry(text, str(path / name))
+        elif name.endswith(".env"):
+            fix = f"an env file is read only if {PREFIX}SETTINGS_FROM names it"
+            sources.warnings.append(f"{path / name} has no effect; {fix}")
 
 
 def _env_file(
-    path: Path, environ: Mapping[str, str], problems: list[str]
+    path: Path, environ: Mapping[str, str], sources: Sources
 ) -> Iterator[tuple[str, Entry]]:
     from dotenv.parser import parse_stream
 
@@ -105,7 +110,8 @@ def _env_file(
         name = values.clean(name or "")
         if is_bad or text is None or not _NAME.fullmatch(name):
             # The line is not quoted, as it may hold a secret.
-            problems.append(f"{origin} cannot be read; expected NAME=value, with quotes closed")
+            accepted = "NAME=value, with quotes closed"
+            sources.problems.append(f"{origin} cannot be read; expected {accepted}")
             continue
         quote = opening[1] if (opening := _OPENING_QUOTE.match(original)) else ""
         try:
@@ -115,7 +121,7 @@ def _env_file(
                 raise SettingsError(f"{name} in {origin} holds a control character; {fix}")
         except SettingsError as error:
             if _is_wanted(name):
-                problems.append(str(error))
+                sources.problems.append(str(error))
         else:
             yield name, Entry(text, origin, is_exact=bool(quote))
 

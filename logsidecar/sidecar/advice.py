@@ -32,6 +32,14 @@ def warn_of_another_state(settings: Settings) -> None:
     log.warning("%s, and this run cannot see what that one has cut; %s", other, USE_SEND)
 
 
+def tell_of_the_wait(settings: Settings, other: lock.AlreadyRunning) -> None:
+    log.info("%s; the command runs regardless, and this takes over if that ends", other.fact)
+    for sink in settings.sinks:
+        if sink.scheme != "stdout":
+            message = "until then only that one's sinks get its output; for %s, give another DIR"
+            log.warning(message, sink.shown_url)
+
+
 async def watch_rays_rotation(store: Store) -> None:
     """Ray usually starts later, and from another container its pipes show only by a backup."""
     root, known = store.settings.dir, set[str]()

@@ -28,7 +28,7 @@ from logsidecar.sidecar.signals import Shutdown, hold_signals
 from logsidecar.sidecar.sinks import OpenedSink, close_sinks, open_sink
 from logsidecar.sidecar.termination_log import TerminationLog
 from logsidecar.streams import NewerFormat, StateLost, Store, files
-from logsidecar.streams.state.lock import AlreadyRunning, is_being_rotated, running_owner
+from logsidecar.streams.state.lock import AlreadyRunning, is_taken
 from logsidecar.streams.tailing.selection import OwnOutput
 
 log = logging.getLogger(__name__)
@@ -103,7 +103,7 @@ class _Process:
         self._tell_the_outcome(status, last_words)
         if self._command and status == FAILURE:
             log.warning("the command runs regardless; its output is in %s", self._settings.dir)
-            self._start_command()
+            self._start_command(has_sinks=False)
         if self._command_ended and not self._command_ended.done():
             await self._command_ended
             await self._see_the_command_out()
@@ -229,29 +229,16 @@ class _Process:
                 if not self._command:
                     raise
                 if not self._command_ended:
-                    self._start_beside(error)
+                    advice.tell_of_the_wait(self._settings, error)
+                    self._start_command(has_sinks=False)
             assert self._command_ended
-            while self._is_taken() and not self._command_ended.done():
+            while is_taken(self._settings) and not self._command_ended.done():
                 await asyncio.wait([self._command_ended], timeout=_POLL_S)
             if self._command_ended.done():
                 with contextlib.suppress(AlreadyRunning):
-                    return None if self._is_taken() else self._open_store(waiting_since_ns)
+                    if not is_taken(self._settings):
+                        return self._open_store(waiting_since_ns)
                 return None
-
-    def _is_taken(self) -> bool:
-        settings = self._settings
-        is_cut = settings.rotate_bytes and is_being_rotated(settings.dir)
-        return bool(is_cut or running_owner(settings.state_dir))
-
-    def _start_beside(self, other: AlreadyRunning) -> None:
-        log.info("%s; the command runs regardless, and this takes over if that ends", other.fact)
-        for sink in self._settings.sinks:
-            if sink.scheme != "stdout":
-                message = (
-                    "until then only that one's sinks get its output; for %s, give another DIR"
-                )
-                log.warning(message, sink.shown_url)
-        self._start_command(has_sinks=False)
 
     def _open_store(self, waiting_since_ns: int) -> Store:
         own_output, state_dir = OwnOutput(self._own_files), self._settings.state_dir

@@ -25,7 +25,7 @@ Echo = Callable[[Settings, SinkSettings | None, list[str], threading.Event], Non
 
 
 class Screen:
-    """The stdout sink shows it, unless another sidecar has the directory or a user is typing."""
+    """The stdout sink shows it, unless the sidecar lacks the directory or a user is typing."""
 
     def __init__(self, command: Command, echo: Echo) -> None:
         self._command, self._echo = command, echo
@@ -55,11 +55,12 @@ class Screen:
                 catalog.new_sinks.add(sink.name)
                 from_now = replace(sink, options=replace(sink.options, start="now"))
                 enrol(store, from_now, all_is_new=False)
-                message = "not showing %s from before this command; `logsidecar logs` does"
-                log.info(message, format_size(lag))
+                if not self._command.files:  # else it takes over, and has missed nothing
+                    message = "not showing %s from before this command; `logsidecar logs` does"
+                    log.info(message, format_size(lag))
 
     def start(self, settings: Settings, *, has_sinks: bool) -> None:
-        """Right after the command. It `has_sinks` unless another sidecar has the directory."""
+        """Right after the command. It `has_sinks` only if the sidecar has the directory."""
         stdout = next((sink for sink in settings.sinks if sink.scheme == "stdout"), None)
         options = f"{stdout.variable()}__" if stdout else None
         has_options = options and any(each.variable.startswith(options) for each in settings.given)

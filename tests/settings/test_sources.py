@@ -109,6 +109,19 @@ def test_names_that_do_nothing_get_a_warning(env_file):
     assert misspelt.endswith("did you mean LOGSIDECAR_MAX_FILES?") and "line 2" in misspelt
 
 
+def test_an_env_file_in_a_directory_gets_a_warning(env_file, tmp_path):
+    path = env_file(CLEAN)
+    assert load(tmp_path).warnings[0].startswith(f"{path} has no effect")
+
+
+def test_the_flag_may_be_given_twice(env_file, logs, tmp_path):
+    mount(tmp_path / "second", {"LOGSIDECAR_MAX_FILES": "7"})
+    flags = "--settings-from", env_file(CLEAN), "--settings-from", tmp_path / "second"
+    checked = json.loads(cli("check", logs, "--json", *flags).stdout)["settings"]
+    assert checked["LOGSIDECAR_ROTATE_BYTES"]["value"] == "1MiB"
+    assert checked["LOGSIDECAR_MAX_FILES"]["value"] == "7"
+
+
 def test_a_reader_passes_over_a_bad_change_but_would_send_nothing_by_it(env_file):
     path = env_file(f"{CLEAN}LOGSIDECAR_MAX_FILES=many\nLOGSIDECAR_SINK__REDACT_PATTERN=(\n")
     settings = load(path, to_run=False, LOGSIDECAR_MAX_FILES="7")

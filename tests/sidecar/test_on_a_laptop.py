@@ -125,6 +125,13 @@ def test_what_head_left_is_not_shown_by_the_next_run(shell):
     assert shell.run("logsidecar status logs >/dev/null; echo $?") == "0\n"
 
 
+def test_a_run_whose_sidecar_fails_still_shows_its_command(logs, tmp_path):
+    (tmp_path / "file").touch()
+    result = cli("run", logs, "--", "echo", "mine", state_dir=tmp_path / "file" / "state")
+    assert (result.returncode, shown(result.stdout)) == (0, ["mine"])
+    assert "cannot start" in result.stderr
+
+
 def test_other_logs_that_the_command_writes_are_shown(logs):
     result = cli("run", ".", "--", "sh", "-c", "echo own >train.log", cwd=logs)
     assert shown(result.stdout) == ["own"]

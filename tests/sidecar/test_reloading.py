@@ -7,6 +7,9 @@ import urllib.request
 
 import pytest
 
+from logsidecar.delivery.sink import Sink
+from logsidecar.delivery.sinks import InvalidSink
+from logsidecar.sidecar.gate import Gate
 from tests.support.mounted import mount
 from tests.support.ports import free_ports
 from tests.support.receiver import HANG, Receiver
@@ -237,6 +240,21 @@ def test_what_needs_a_restart_says_so_and_holds_up_nothing_else(running, logs, s
     append(logs / "app.log", b"one\n")
     run.stop()
     assert read_ndjson(sink)[0]["v"] == "new"
+
+
+def test_status_finds_a_sidecar_whose_directory_awaits_a_restart(sidecars, logs, tmp_path):
+    variables = {"dir": logs, "settings_from": tmp_path / "settings"}
+    mount(tmp_path / "settings", {})
+    sidecar = sidecars.start(**variables).ready()
+    mount(tmp_path / "settings", {"LOGSIDECAR_DIR": str(tmp_path / "elsewhere")})
+    sidecar.wait_until_said("needs a restart")
+    wait_for(lambda: "is needed for LOGSIDECAR_DIR\n" in cli("status", **variables).stdout)
+
+
+def test_the_gate_passes_on_all_that_a_forwarder_asks_of_a_sink():
+    public = {name for name in vars(Sink) if not name.startswith("_")}
+    gate = Gate(InvalidSink("any"), bool)
+    assert public - {*vars(Gate), *vars(gate)} == {"close", "output_path", "is_guest"}
 
 
 def test_limits_apply_to_files_that_no_longer_grow(running, logs, sink):

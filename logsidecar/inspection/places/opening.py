@@ -52,7 +52,7 @@ def open_volume(settings: Settings, origin: str | None = None) -> Volume:
 
 def _tell_of_bad_settings(settings: Settings) -> None:
     for problem in settings.passed_over:
-        log.warning("going on without a bad setting: %s", problem)
+        log.warning("passing over a setting: %s", problem)
 
 
 def _watched_from(settings: Settings, path: Path) -> tuple[Path, Path]:

@@ -9,7 +9,7 @@ import socket
 import time
 from pathlib import Path
 
-from logsidecar.settings import STATE_DIR_NAME
+from logsidecar.settings import STATE_DIR_NAME, Settings
 from logsidecar.streams import files, mounts
 from logsidecar.streams.format import LOCK, ROTATION_LOCK
 
@@ -92,6 +92,12 @@ def lock_directory(directory: Path, held: contextlib.ExitStack) -> FileLock | No
         return None
     held.callback(shared.release)
     return shared
+
+
+def is_taken(settings: Settings) -> bool:
+    """Whether a sidecar with these settings would be refused. Unlike trying, it does not wait."""
+    is_cut = settings.rotate_bytes and is_being_rotated(settings.dir)
+    return bool(is_cut or running_owner(settings.state_dir))
 
 
 def is_being_rotated(directory: Path) -> bool:
