@@ -96,3 +96,4 @@ class Report:
     uncuttable_files: int = 0  # over their limit, and not being cut
     sinks: list[SinkReport] = field(default_factory=list)
     settings: SettingsReport = field(default_factory=SettingsReport)
+    deaths: dict[str, int] = field(default_factory=dict)  # told, by cause

@@ -4,6 +4,7 @@ import re
 from collections.abc import Awaitable, Callable, Iterator, Mapping
 from dataclasses import asdict
 from operator import attrgetter
+from typing import get_args
 
 from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
@@ -11,6 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from logsidecar import __version__
 from logsidecar.account import Report, SettingsReport
+from logsidecar.records.formats.causes import Cause
 from logsidecar.settings import PREFIX
 
 _CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -85,6 +87,9 @@ class ReportCollector:
             yield _family(name, help, "", {"": attrgetter(attribute)(report)})
         cuts = {"collapse": totals.collapses, "punch": totals.punches, "truncate": totals.racy_cuts}
         yield _family("cuts_total", "Cuts of live files.", "method", cuts)
+        # Each cause is there from the start, or `increase` would miss its first death.
+        deaths = dict.fromkeys(get_args(Cause), 0) | report.deaths
+        yield _family("deaths_total", "Processes that died.", "cause", deaths)
         help = "Allocated bytes that count towards the budget."
         yield _family("disk_used_bytes", help, "part", asdict(report.disk))
         yield from _of_settings(report.settings)

@@ -3,6 +3,11 @@
 import os
 from typing import NamedTuple
 
+from logsidecar.globs import without_backup_number
+
+# The file that the sidecar's own records of deaths name, though it is only in the archive.
+DEATHS_FILE = "logsidecar-deaths.log"
+
 
 class StreamName(NamedTuple):
     id: str
@@ -13,6 +18,11 @@ class StreamName(NamedTuple):
     @property
     def first_path(self) -> str:
         return f"{self.root}/{self.file}"
+
+
+def is_deaths_file(file: str) -> bool:
+    """Also as `logs --export` restores it."""
+    return DEATHS_FILE in file and without_backup_number(file).rpartition("/")[2] == DEATHS_FILE
 
 
 def readable_name(name: str) -> str:

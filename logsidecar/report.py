@@ -34,4 +34,5 @@ def make_report(
         lag_s = (now_ns - oldest_ns) / NS_PER_S
         sinks.append(SinkReport(sink, totals, catalog.lag_bytes(sink), lag_s))
     uncut = catalog.meta["uncut"]["count"] if "uncut" in catalog.meta else 0
-    return Report(settings.disk_bytes, catalog.totals, disk, len(live), uncut, sinks)
+    deaths = catalog.meta["deaths"]["counts"] if "deaths" in catalog.meta else {}
+    return Report(settings.disk_bytes, catalog.totals, disk, len(live), uncut, sinks, deaths)

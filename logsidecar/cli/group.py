@@ -6,12 +6,12 @@ import click
 
 from logsidecar import __version__
 
-_COMMANDS = ("run", "exec", "logs", "send", "status", "check")
+_COMMANDS = ("run", "exec", "why", "logs", "send", "status", "check")
 _EXAMPLES = """\b
 Examples:
   logsidecar run                       # follow /tmp/ray, print to stdout
   logsidecar run -- python train.py    # run a command and follow its output
-  logsidecar logs --errors             # what crashed?
+  logsidecar why                       # what died, and why?
   eval "$(_LOGSIDECAR_COMPLETE=bash_source logsidecar)"    # or zsh_source, fish_source
 """
 

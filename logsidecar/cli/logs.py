@@ -11,6 +11,7 @@ from logsidecar.settings import values
 _EXAMPLES = """\b
 Examples:
   logsidecar logs --errors                     # each crash or error, once
+  logsidecar logs --top                        # what floods the log?
   logsidecar logs controller --tail 100        # files with that in their name
   logsidecar logs -f --actor Trainer --level warning
   logsidecar logs --since 15m --grep 'CUDA|OOM' -C 3
@@ -22,6 +23,7 @@ Exit status:
   0 found; 1 nothing matched, or some could not be read; 2 bad usage.
 """
 _CLASHES = {
+    "top": ("export", "raw", "errors", "follow", "timestamps", *CONTEXT),
     "export": ("raw", "json", "errors", "follow", "timestamps", "tail", *CONTEXT),
     "raw": ("json", "errors", "timestamps"),
     "errors": ("follow", "tail", *CONTEXT),
@@ -33,6 +35,7 @@ _COUNT = click.IntRange(0, 9999)
     "logs", cls=SettingsCommand, epilog=_EXAMPLES, short_help="Read archive and live files as one."
 )
 @click.option("--errors", is_flag=True, help="List each distinct crash or error once.")
+@click.option("--top", is_flag=True, help="List the most repeated lines; --tail says how many.")
 @click.option("-f", "--follow", is_flag=True, help="Go on printing what is written.")
 @selectors
 @click.option("-C", "--context", type=_COUNT, metavar="N", help="With --grep: N records around.")
@@ -61,7 +64,9 @@ def command(flags: dict[str, str], **options: Any) -> None:
     from logsidecar.inspection.terminal import terminal
 
     export = options["export"] and values.path(options["export"])
-    chosen = {name: options[name] for name in ("json", "raw", "errors", "timestamps", "follow")}
+    chosen = {
+        name: options[name] for name in ("json", "raw", "errors", "top", "timestamps", "follow")
+    }
     with terminal() as output, closing(open_place(settings, origin, query.since_ns)) as place:
         if not Answer(settings, place, query, Form(export=export, **chosen), output).give():
             sys.exit(FAILURE)

@@ -15,7 +15,7 @@ from logsidecar.settings import Settings, load_settings, values
 if TYPE_CHECKING:
     from logsidecar.inspection.logs.query import Query
 
-_FIELDS = ("job", "pid", "actor", "task", "component")
+_FIELDS = ("job", "pid", "actor", "task", "component", "session", "pod")
 CONTEXT = ("context", "before_context", "after_context")
 _Command = TypeVar("_Command", bound=Callable[..., None])
 
@@ -49,6 +49,8 @@ _OPTIONS = (
     _option("--actor", multiple=True, metavar="NAME", help="Part of an actor's name."),
     _option("--task", multiple=True, metavar="NAME", help="Part of a task's name."),
     _option("--component", multiple=True, metavar="NAME", help="worker, raylet, 'serve_*', …"),
+    _option("--session", multiple=True, metavar="NAME", help="Part of a Ray session's, or latest."),
+    _option("--pod", multiple=True, metavar="NAME", help="In a bucket: part of a pod's name."),
     _option(
         "--from",
         "origin",

@@ -7,8 +7,8 @@ from typing import Any
 
 from logsidecar import ray
 from logsidecar.boms import utf16_encoding
-from logsidecar.names import StreamName
-from logsidecar.records import filters, omission, ray_fields, utf16
+from logsidecar.names import StreamName, is_deaths_file
+from logsidecar.records import filters, omission, ray_fields, told_deaths, utf16
 from logsidecar.records.assembly import assemble
 from logsidecar.records.clock import Clock, time_text
 from logsidecar.records.fields import default_host, stream_fields
@@ -122,7 +122,8 @@ class Pipeline:
 
         grouped = Grouped(len(lines.texts))
         is_stamped = ray.stamps_every_record(f"{stream.root}/{stream.file}")
-        if grammar := (is_stamped and self._grammar_of_stamped) or self._grammar:
+        grammar = (is_stamped and self._grammar_of_stamped) or self._grammar
+        if grammar and not is_deaths_file(stream.file):
             waiting = timing if hold else timing._replace(final=True)
             grouped = Grouper(grammar, lines, offset, waiting).group(context.get("group", {}))
         after["group"] = grouped.state
@@ -137,6 +138,8 @@ class Pipeline:
         clock = Clock(self.settings.timezone, context.get("clock", {}))
         marks = marks or [(offset, timing.now_ns)]
         parse, split, whole = self._parse, context.get("split", {}), bool(self._options.keep_json)
+        if is_own := is_deaths_file(stream.file):
+            parse, whole = "auto", False
         records, after["split"] = assemble(lines, grouped, marks, parse, clock, split, whole)
         after["clock"] = clock.state
         if parse != "off" and (component := stream_fields(stream).get("component")):
@@ -153,6 +156,8 @@ class Pipeline:
             )
             records, after["filters"] = filtered.records, filtered.state
             _note_filtered(decoded, filtered)
+        if is_own:
+            told_deaths.as_notices(records, self._options.exclude, self._patterns.get("DROP"))
         decoded.records = self._runs(stream, records, changes)
         decoded.context = _without_empty(after)
         return decoded

@@ -4,15 +4,9 @@ import re
 from functools import cache
 from typing import Literal, NamedTuple
 
-from logsidecar.records.formats import deaths, heads, prefixes, traces
+from logsidecar.records.formats import causes, deaths, heads, prefixes, traces
 
-_SIGNALS = {
-    "SIGSEGV": "Segmentation fault",
-    "SIGABRT": "Aborted",
-    "SIGBUS": "Bus error",
-    "SIGFPE": "Floating point exception",
-    "SIGILL": "Illegal instruction",
-}
+_SIGNALS = {name: words for words, name in causes.CRASH_WORDS.items()}
 ABORTED, NO_EXCEPTION = "Aborted (SIGABRT)", "A traceback without its exception"
 _SIGNAL = re.compile(
     rf"\*\*\* (SIG[A-Z]+) (?:\S+ )?received|{traces.FATAL_PYTHON}({'|'.join(_SIGNALS.values())})"

@@ -130,6 +130,9 @@ class Settings:
         values.timezone, "", "Zone of time stamps that have none. Default: the process's."
     )
     labels: dict[str, str] = setting(values.labels, "", "key=value,... added to every record.")
+    deaths: bool = setting(
+        values.switch, "true", "Tell the sinks of each process that dies, as `why` would."
+    )
     once: bool = setting(values.switch, "false", "Handle what is there, then exit.")
     drain_timeout: float = setting(
         values.duration,

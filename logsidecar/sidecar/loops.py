@@ -17,6 +17,7 @@ from logsidecar.rotation.admission import Admission
 from logsidecar.rotation.rotator import Rotator
 from logsidecar.settings import PREFIX, Settings, SettingsError
 from logsidecar.sidecar import advice
+from logsidecar.sidecar.death_watch import DeathWatch
 from logsidecar.sidecar.progress_bar import ShowProgress
 from logsidecar.sidecar.route import Route
 from logsidecar.sidecar.sinks import OpenedSink
@@ -53,6 +54,7 @@ class Loops:
         if store.discovery.is_holding_back:
             self._admission.review()
             store.discovery.scan()
+        self._deaths = DeathWatch(store) if settings.deaths else None
         self._times: Times = {}
         self._held_at_nuls: set[Stream] = set()  # of what the drain found
         self._group = asyncio.TaskGroup()
@@ -69,6 +71,7 @@ class Loops:
                 beating = self._group.create_task(self._keep_alive())
                 advising = self._group.create_task(advice.watch_rays_rotation(self._store))
                 self._note_changes()
+                watching = [self._group.create_task(self._deaths.run())] if self._deaths else []
                 earlier = self._store.catalog.meta.get("sinks", {})
                 self._store.catalog.meta["sinks"] = {}
                 names = {each.settings.name for each in self._first_sinks}
@@ -80,7 +83,7 @@ class Loops:
                 self._store.state.save()
                 yield
                 self.rotator.stop()
-                for task in (self._tracking, beating, advising, *self._delivering.values()):
+                for task in (self._tracking, beating, advising, *watching, *self._delivering.values()):
                     task.cancel()
         except ExceptionGroup as errors:
             first, *others = errors.exceptions
@@ -224,6 +227,8 @@ class Loops:
         await self.rotator.end_of_step()
         for stream in being_cut:
             live.refresh(stream, last=True)
+        if self._deaths:
+            await self._deaths.finish(deadline)
         self._held_at_nuls = set(live.unsettled.waiting)
         await self._drain_to_the_present(but_not=self._held_at_nuls)
         if self._held_at_nuls:

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import os
+import threading
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
@@ -49,6 +50,7 @@ class Archive:
         self.state_dir = state_dir
         self.segments = Segments(self.open, _CACHED_FRAMES, _CACHED_PIECES)
         self._catalog = catalog
+        self._publishing = threading.Lock()  # there is one partial file
 
     def open(self, name: str) -> IO[bytes]:
         """FileNotFoundError for anything but a regular file."""
@@ -61,6 +63,10 @@ class Archive:
 
     def publish(self, name: str, parts: Sequence[bytes]) -> int:
         """Makes a segment durable and returns its allocated bytes. Runs off the event loop."""
+        with self._publishing:
+            return self._publish(name, parts)
+
+    def _publish(self, name: str, parts: Sequence[bytes]) -> int:
         partial = self.state_dir / PARTIAL
         try:
             with partial.open("xb") as file:

@@ -29,6 +29,7 @@ LOCK = "lock"
 # In DIR/.logsidecar, wherever the state directory is.
 ROTATION_LOCK = "rotation.lock"
 COMMANDS = "commands"
+EXITS = "exits"
 
 SCHEMA = f"""
 BEGIN;
@@ -109,6 +110,11 @@ class SettingsDocument(TypedDict):
     need_restart: list[str]
 
 
+class Deaths(TypedDict):
+    counts: dict[str, int]  # of those told, by cause
+    told_until_ns: int  # all that was written before has been searched
+
+
 class Meta(TypedDict, total=False):
     """Beside these it has the keys TOTALS and, for each sink, SINK and the sink's name."""
 
@@ -126,6 +132,7 @@ class Meta(TypedDict, total=False):
     uncut: Uncut
     settings: SettingsDocument | None
     expired_until_ns: int
+    deaths: Deaths
 
 
 class InFlight(TypedDict):

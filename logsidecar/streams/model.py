@@ -133,3 +133,8 @@ def new_id() -> str:
     noise = int.from_bytes(os.urandom(5)) >> 5
     _last_id = max(time.time_ns() // 1_000_000 << 36 | noise, _last_id + 1 + (noise >> 12))
     return f"{_last_id:020x}"
+
+
+def made_ns(stream_id: str) -> int:
+    """When `new_id` made it."""
+    return (int(stream_id, 16) >> 36) * 1_000_000

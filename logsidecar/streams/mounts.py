@@ -49,6 +49,13 @@ def has_local_writer(fd: int) -> bool:
     return kind in (None, "fuse") and bool(files.has_writer(fd))
 
 
+def has_any_writer(fd: int) -> bool | None:
+    """None where there is no telling, as a lease knows nothing of other hosts."""
+    if is_shared(fd) or is_gvisor():
+        return has_local_writer(fd) or None
+    return files.has_writer(fd)
+
+
 def has_a_name(fd: int) -> bool:
     if (names := os.fstat(fd).st_nlink) != 1 or not is_shared(fd):
         return names > 0

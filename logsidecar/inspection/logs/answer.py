@@ -7,14 +7,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from logsidecar.inspection import CannotInspect
-from logsidecar.inspection.logs import caveats, gaps, originals, record_view, scan, search
+from logsidecar.inspection.logs import caveats, gaps, originals, record_view, scan, search, top
 from logsidecar.inspection.logs.entries import Entry
 from logsidecar.inspection.logs.error_view import error_document, error_lines
 from logsidecar.inspection.logs.errors import distinct_errors
 from logsidecar.inspection.logs.hints import hints
 from logsidecar.inspection.logs.query import Query
 from logsidecar.inspection.logs.search import Place
+from logsidecar.inspection.logs.ties import with_ties
 from logsidecar.inspection.terminal import Terminal
+from logsidecar.names import is_deaths_file
 from logsidecar.records import Pipeline, dumps
 from logsidecar.settings import Settings
 from logsidecar.streams import Reader
@@ -28,6 +30,7 @@ class Form:
     json: bool = False
     raw: bool = False
     errors: bool = False
+    top: bool = False
     timestamps: bool = False
     follow: bool = False
     export: Path | None = None
@@ -37,6 +40,10 @@ class Answer:
     def __init__(
         self, settings: Settings, place: Place, query: Query, form: Form, terminal: Terminal
     ) -> None:
+        self._shown = top.SHOWN if query.tail is None else query.tail
+        query = with_ties(
+            settings, place, dataclasses.replace(query, tail=None) if form.top else query
+        )
         self._settings = settings
         self._place = place
         self._query = query
@@ -52,10 +59,16 @@ class Answer:
         """False if nothing matched, or something could not be read."""
         if self._form.follow:
             self._follow()
-        elif not self._once(self._place.readers(self._scanner.filter.wants)):
+        elif not self._once(self._place.readers(self._wants)):
             self._hint(self._query)
             return False
         return not (self._gaps.incomplete or self._place.unreadable)
+
+    def _wants(self, reader: Reader) -> bool:
+        """The sidecar's records of deaths are no file that anyone wrote."""
+        of_files = self._form.raw or self._form.export or self._form.top
+        is_unasked = of_files and is_deaths_file(reader.stream.file) and not self._query.patterns
+        return not is_unasked and self._scanner.filter.wants(reader)
 
     def _hint(self, query: Query) -> None:
         for hint in hints(self._settings, query, self._place.readers(), self._place.where):
@@ -68,6 +81,8 @@ class Answer:
             return False
         if self._form.export:
             self._export(readers, self._form.export)
+        elif self._form.top:
+            self._list_top(readers)
         elif self._form.errors:
             self._list_errors(readers)
         elif self._form.raw and not self._query.picks_records:
@@ -78,7 +93,7 @@ class Answer:
         return True
 
     def _follow(self) -> None:
-        wanted = self._scanner.filter.wants
+        wanted = self._wants
         if not self._place.readers(wanted):
             self._hint(dataclasses.replace(self._query, since_ns=None, until_ns=None))
             logger.info("waiting for a file that matches")
@@ -114,6 +129,24 @@ class Answer:
             self._terminal.write(b"".join(dumps(error_document(each)) + b"\n" for each in errors))
         else:
             self._terminal.print(list(error_lines(errors, self._terminal, self._settings.timezone)))
+
+    def _list_top(self, readers: Sequence[Reader]) -> None:
+        counted = top.Top()
+        for reader in readers:
+            counted.count(reader, self._text_of(reader))
+        if not (documents := counted.documents(self._shown)):
+            logger.info(f"no line is repeated in {count_files(len(readers))}")
+        elif self._form.json:
+            self._terminal.write(b"".join(dumps(each) + b"\n" for each in documents))
+        else:
+            self._terminal.print(list(top.top_lines(documents, self._terminal)))
+
+    def _text_of(self, reader: Reader) -> Iterator[bytes]:
+        if not reader.seekable:
+            return (f"{e.text}\n".encode() for e in search.search(self._scanner, [reader]))
+        if self._query.picks_records:
+            return originals.bytes_of_records(search.search(self._scanner, [reader]), self._gaps)
+        return originals.original_bytes(reader, reader.oldest(), reader.end, self._gaps)
 
     def _export(self, readers: Sequence[Reader], directory: Path) -> None:
         watched = Path(self._place.where)

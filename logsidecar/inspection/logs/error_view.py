@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta, tzinfo
 from typing import Any
 
 from logsidecar.inspection.logs.errors import DistinctError
-from logsidecar.inspection.logs.times import format_time
+from logsidecar.inspection.logs.times import format_period
 from logsidecar.inspection.terminal import Terminal, clipped, plain, shortened
 from logsidecar.names import readable_name
 
@@ -25,13 +25,8 @@ def error_lines(
         kind = f"{count} {error.level}  ".rjust(indent)
         kind = terminal.paint(kind, "alarm" if error.level == "fatal" else "red")
         yield kind + terminal.paint(headline, "bold") + place
-        details = f"{_period(error, zone)}  {_workers(error.workers)}"
+        details = f"{format_period(error.first_ns, error.last_ns, zone)}  {_workers(error.workers)}"
         yield " " * indent + terminal.paint(clipped(plain(details), width), "dim")
-
-
-def _period(error: DistinctError, zone: tzinfo | None) -> str:
-    first, last = format_time(error.first_ns, zone), format_time(error.last_ns, zone)
-    return first if first == last else f"{first} to {last.removeprefix(first[:11])}"
 
 
 def _workers(names: list[str]) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 
 from logsidecar.inspection.logs.entries import Entry
 from logsidecar.inspection.terminal import shortened
+from logsidecar.names import is_deaths_file
 from logsidecar.records.formats import prefixes, traces
 from logsidecar.records.lines import without_colours
 from logsidecar.records.symptoms import ABORTED, NO_EXCEPTION, Symptom, symptom_of
@@ -149,9 +150,14 @@ def _origins(errors: Iterable[DistinctError]) -> dict[tuple[_Writer, str], Disti
     return origins
 
 
+def without_numbers(text: str) -> str:
+    """The same for two that differ only in numbers and ids."""
+    return _VARYING.sub("#", text)
+
+
 def _enter(found: dict[str, DistinctError], error: DistinctError) -> None:
-    key = shortened(_VARYING.sub("#", error.symptom.headline), _MAX_HEADLINE_CHARS)
-    key += _VARYING.sub("#", error.place)
+    key = shortened(without_numbers(error.symptom.headline), _MAX_HEADLINE_CHARS)
+    key += without_numbers(error.place)
     if key not in found and len(found) >= MAX_DISTINCT:
         key, error.symptom, error.place = "", Symptom(_TOO_MANY), ""
     if key in found:
@@ -161,6 +167,8 @@ def _enter(found: dict[str, DistinctError], error: DistinctError) -> None:
 
 
 def _error_in(entry: Entry) -> DistinctError | None:
+    if is_deaths_file(entry.reader.stream.file):  # its errors are in their own files too
+        return None
     level = entry.level
     if not (level in ("error", "fatal") or (level is None and _CRASH.search(entry.text))):
         return None

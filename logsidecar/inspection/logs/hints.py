@@ -64,9 +64,12 @@ def _near_files(query: Query, readers: Sequence[Reader]) -> str:
 
 def _about_fields(query: Query, sample: list[Entry]) -> Iterator[str]:
     for option, wanted in query.fields.items():
-        if Filter(Query(fields={option: wanted})).select(sample):
+        if Filter(Query(fields={option: wanted}, ties=query.ties)).select(sample):
             continue
         seen = {str(value) for each in sample for value in map(each.field, FIELDS[option]) if value}
+        if option == "pod" and not (seen := {each.reader.pod for each in sample} - {""}):
+            yield "--pod: only a bucket holds several pods' logs; add --from"
+            continue
         known = seen and _listed(_near(wanted, seen) or sorted(seen))
         yield f"--{option}: " + (f"recent records have {known}" if seen else "no record names one")
 

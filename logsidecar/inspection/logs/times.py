@@ -13,3 +13,8 @@ def format_time(time_ns: int, zone: tzinfo | None) -> str:
         return f"{datetime.fromtimestamp(time_ns // NS_PER_S, zone):%Y-%m-%d %H:%M:%S}"
     except (ValueError, OverflowError, OSError):
         return f"@{time_ns // NS_PER_S}"
+
+
+def format_period(first_ns: int, last_ns: int, zone: tzinfo | None) -> str:
+    first, last = format_time(first_ns, zone), format_time(last_ns, zone)
+    return first if first == last else f"{first} to {last.removeprefix(first[:11])}"

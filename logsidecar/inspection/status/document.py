@@ -13,7 +13,7 @@ from logsidecar.inspection.places.volume import Volume
 from logsidecar.inspection.places.volume_reader import VolumeReader
 from logsidecar.names import readable_name
 from logsidecar.report import make_report
-from logsidecar.streams import Catalog, files
+from logsidecar.streams import Catalog, Reader, files
 from logsidecar.streams.format import SettingsDocument
 from logsidecar.streams.state import lock, tables
 from logsidecar.units import NS_PER_S
@@ -94,7 +94,7 @@ def _files(
     on_disk: Mapping[VolumeReader, int], watched: Sequence[VolumeReader], since_ns: int
 ) -> Document:
     busy = (reader for reader in watched if reader.written_ns > since_ns)
-    recent = {reader: _written_since(reader, since_ns) for reader in busy}
+    recent = {reader: written_since(reader, since_ns) for reader in busy}
 
     def top(amounts: Mapping[VolumeReader, int]) -> list[Document]:
         return [
@@ -118,7 +118,7 @@ def _uncut(report: Report, catalog: Catalog) -> Document:
     return {"uncuttable": report.uncuttable_files, "largest_uncuttable": named}
 
 
-def _written_since(reader: VolumeReader, since_ns: int) -> int:
+def written_since(reader: Reader, since_ns: int) -> int:
     """To within a hundredth."""
     low, high = reader.oldest(), reader.end
     if reader.time_ns_at(low) >= since_ns:

@@ -1,0 +1,1 @@
+"""`logsidecar why`."""
