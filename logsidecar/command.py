@@ -13,9 +13,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from logsidecar import direct
+from logsidecar.deaths import exits
 from logsidecar.globs import without_backup_number
-from logsidecar.settings import STATE_DIR_NAME, environment
-from logsidecar.streams.format import COMMANDS
+from logsidecar.settings import environment
 
 log = logging.getLogger(__name__)
 
@@ -48,10 +48,11 @@ class Command:
         self.files: list[str] = []  # their names, once it has started
         self.shares_terminal = interactive and _has_a_terminal()
         self._interactive, self._merges = interactive, merges
-        self._register = directory / STATE_DIR_NAME / COMMANDS
+        self._register = exits.register(directory)
         self._argv = list(argv)
         self._directory = directory
         self._child: subprocess.Popen[bytes] | None = None
+        self._stem, self._was_asked_to_stop = "", False
 
     def start(self) -> None:
         """A command that cannot start says why on stderr, and `wait` gives 127, 126 or 1."""
@@ -70,7 +71,7 @@ class Command:
         # Not posix_spawn, which cannot start a session on conda's Python.
         is_apart, env = not self.shares_terminal, environment.as_started()
         self._child = subprocess.Popen(argv, env=env, start_new_session=is_apart, close_fds=False)
-        stem = direct.file_stem(name, self._child.pid)
+        self._stem = stem = direct.file_stem(name, self._child.pid)
         self.files = [f"{stem}.out", *([] if self._merges else [f"{stem}.err"])]
         if not self._interactive:
             _warn_of_piped_input()
@@ -101,6 +102,7 @@ class Command:
     def send_signal(self, number: int) -> None:
         """Does nothing before the start, or after the end, when the pid may be another's."""
         if self._child and self._child.returncode is None:
+            self._was_asked_to_stop |= number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
             send = os.killpg if number in _TO_THE_GROUP and not self.shares_terminal else os.kill
             with suppress(ProcessLookupError, PermissionError):
                 send(self._child.pid, number)
@@ -129,6 +131,10 @@ class Command:
                 return None
             if pid == child.pid:
                 child.returncode = os.waitstatus_to_exitcode(wait_status)
+                # A terminal that it shares sends Ctrl-C past the sidecar.
+                was_asked = self._was_asked_to_stop or self.shares_terminal
+                with suppress(OSError):  # `why` then has only its output to go by
+                    exits.note_exit(self._directory, self._stem, child.returncode, was_asked=was_asked)
         return child.returncode if child.returncode >= 0 else 128 - child.returncode
 
 

@@ -1,6 +1,6 @@
 """How each command of `run -- COMMAND` ended, which its own output cannot show.
 
-The list is not part of the state, as several runs may share a directory.
+It stands in the register of commands and not in the state, as several runs may share a directory.
 """
 
 import contextlib
@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from logsidecar.settings import STATE_DIR_NAME
-from logsidecar.streams.format import EXITS, to_json
-from logsidecar.units import KIB
+from logsidecar.streams import files
+from logsidecar.streams.format import COMMANDS, to_json
 
-_MAX_BYTES = 128 * KIB  # and as much again in the list before
+_MAX_BYTES = 1000
 
 
 class Exit(NamedTuple):
@@ -24,36 +24,32 @@ class Exit(NamedTuple):
     time_ns: int
 
 
+def register(directory: Path) -> Path:
+    return directory / STATE_DIR_NAME / COMMANDS
+
+
 def note_exit(directory: Path, owner: str, status: int, *, was_asked: bool) -> None:
-    """Raises OSError."""
-    path = directory / STATE_DIR_NAME / EXITS
-    path.parent.mkdir(exist_ok=True)
-    if path.exists() and path.stat().st_size > _MAX_BYTES:
-        path.replace(f"{path}.1")
-    flags = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
-    with open(os.open(path, flags, 0o666), "w") as file:
-        file.write(to_json(Exit(owner, status, was_asked, time.time_ns())._asdict()) + "\n")
+    """Raises OSError. By a rename, which shows in the register's time stamp."""
+    partial = register(directory) / f".{owner}"
+    with partial.open("x") as file:
+        file.write(to_json({"status": status, "was_asked": was_asked, "time_ns": time.time_ns()}))
+    partial.replace(partial.with_name(owner))
 
 
-def version(directory: Path) -> object:
-    """Changes with the list."""
+def version(directory: Path) -> int:
+    """Changes with the register."""
     with contextlib.suppress(OSError):
-        status = os.stat(directory / STATE_DIR_NAME / EXITS)
-        return status.st_ino, status.st_size
-    return None
+        return os.stat(register(directory)).st_mtime_ns
+    return 0
 
 
 def read_exits(directory: Path) -> dict[str, Exit]:
-    """By owner, the latest."""
     exits = {}
-    for name in (f"{EXITS}.1", EXITS):
-        with contextlib.suppress(OSError):
-            fd = os.open(directory / STATE_DIR_NAME / name, os.O_RDONLY | os.O_NONBLOCK)
-            with open(fd, "rb") as file:
-                lines = (file.read(2 * _MAX_BYTES) or b"").splitlines()
-            for line in lines:
-                # A full disk or a power cut may have torn a line.
-                with contextlib.suppress(ValueError, LookupError, TypeError):
-                    found = json.loads(line)
-                    exits[found["owner"]] = Exit(*(found[key] for key in Exit._fields))
+    for path in register(directory).glob("[!.]*"):
+        # The entry of a command that still runs is empty.
+        with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+            with files.closing(files.open_beneath(path.parent, path.name)) as fd:
+                found = json.loads(os.read(fd, _MAX_BYTES))
+            ended = int(found["status"]), bool(found["was_asked"]), int(found["time_ns"])
+            exits[path.name] = Exit(path.name, *ended)
     return exits

@@ -29,7 +29,6 @@ LOCK = "lock"
 # In DIR/.logsidecar, wherever the state directory is.
 ROTATION_LOCK = "rotation.lock"
 COMMANDS = "commands"
-EXITS = "exits"
 
 SCHEMA = f"""
 BEGIN;

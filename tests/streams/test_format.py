@@ -100,7 +100,7 @@ def test_what_is_written(state, logs, tmp_path):
     assert saved.keys() == {
         *("running", "root", "volume", "mount", "first_run_ns", "sinks", "budget_bytes"),
         *("rotate_bytes", "remove_finished", "uncut", "totals", "sink:default"),
-        *("hosts", "labels"),
+        *("hosts", "labels", "deaths"),
     }
     assert saved["totals"].keys() == set(TOTALS.split())
     assert saved["sink:default"].keys() == {"totals", "in_flight", "scheme"}
