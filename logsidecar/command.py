@@ -134,7 +134,9 @@ class Command:
                 # A terminal that it shares sends Ctrl-C past the sidecar.
                 was_asked = self._was_asked_to_stop or self.shares_terminal
                 with suppress(OSError):  # `why` then has only its output to go by
-                    exits.note_exit(self._directory, self._stem, child.returncode, was_asked=was_asked)
+                    exits.note_exit(
+                        self._directory, self._stem, child.returncode, was_asked=was_asked
+                    )
         return child.returncode if child.returncode >= 0 else 128 - child.returncode
 
 

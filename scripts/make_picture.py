@@ -1,6 +1,6 @@
-"""Makes the README's picture from what the commands really print.
+"""Makes the manual's pictures from what the commands really print.
 
-python scripts/make_picture.py
+python scripts/make_picture.py [DIRECTORY]
 """
 
 import contextlib
@@ -19,8 +19,11 @@ from rich.text import Text
 
 LOGSIDECAR = (sys.executable, "-m", "logsidecar")
 COLUMNS = 96
-SHOWN = ("logs --errors", "logs --grep shard --tail 1", "status")
-# Three workers that log a great deal: two meet bad input, and one crashes.
+PICTURES = {
+    "why.svg": ("why",),
+    "commands.svg": ("logs --errors", "logs --grep shard --tail 1", "status"),
+}
+# Workers that log a great deal: two outlive bad input, one crashes, and one never gets going.
 WORKER = """\
 import ctypes, faulthandler, logging, random, sys
 
@@ -31,6 +34,9 @@ def all_reduce():
     ctypes.string_at(0)
 
 faulthandler.enable()
+if sys.argv[1] == "evaluator":
+    print("loading the checkpoint")
+    open("model.pt")
 logging.basicConfig(level="INFO", format="%(asctime)s %(levelname)s %(message)s")
 for step in range(1, 60_000):
     logging.info("step %d loss %.4f", step, random.random())
@@ -73,13 +79,22 @@ def on_a_terminal(arguments: list[str], environment: dict[str, str]) -> str:
 
 def run_workers(scratch: Path, environment: dict[str, str]) -> None:
     (scratch / "train.py").write_text(WORKER)
-    for name in ("loader", "loader", "trainer"):
+    for name in ("loader", "loader", "trainer", *["evaluator"] * 3):
         command = [*LOGSIDECAR, "exec", "logs", name, "--", sys.executable, "train.py", name]
         subprocess.run(command, env=environment, cwd=scratch, check=False)
 
 
-def main() -> None:
+def draw(target: Path, commands: tuple[str, ...], environment: dict[str, str]) -> None:
     console = Console(record=True, width=COLUMNS, file=io.StringIO(), color_system="truecolor")
+    for line in commands:
+        console.print(f"[green]$[/] [bold]logsidecar {line}[/]", highlight=False)
+        console.print(Text.from_ansi(on_a_terminal(line.split(), environment).rstrip()))
+        console.print(end="" if line == commands[-1] else "\n")
+    target.write_text(console.export_svg(title="", theme=MONOKAI, code_format=FRAME, unique_id="t"))
+
+
+def main() -> None:
+    directory = Path(*sys.argv[1:2] or [Path(__file__).parents[1], "docs"])
     with tempfile.TemporaryDirectory(prefix="job-") as scratch:
         environment = {
             "PYTHONPATH": str(Path(__file__).resolve().parents[1]),
@@ -94,14 +109,10 @@ def main() -> None:
             try:
                 run_workers(Path(scratch), environment)
                 time.sleep(3)  # for the sink to catch up
-                for line in SHOWN:
-                    console.print(f"[green]$[/] [bold]logsidecar {line}[/]", highlight=False)
-                    console.print(Text.from_ansi(on_a_terminal(line.split(), environment).rstrip()))
-                    console.print(end="" if line == SHOWN[-1] else "\n")
+                for name, commands in PICTURES.items():
+                    draw(directory / name, commands, environment)
             finally:
                 sidecar.terminate()
-    target = Path(*sys.argv[1:2] or [Path(__file__).parents[1], "docs/commands.svg"])
-    target.write_text(console.export_svg(title="", theme=MONOKAI, code_format=FRAME, unique_id="t"))
 
 
 if __name__ == "__main__":

@@ -53,6 +53,7 @@ def test_output_is_forwarded_from_files_in_logs_and_the_status_comes_back(tmp_pa
     assert result.returncode == 42
     said = {r["file"]: r["message"] for r in map(json.loads, result.stdout.splitlines())}
     (out,) = (tmp_path / "logs").glob(f"sh-{os.uname().nodename}-*.out")
+    assert said.pop("logsidecar-deaths.log").endswith(" died: Exit status 42")
     assert said == {out.name: "out", out.with_suffix(".err").name: "no line end"}
 
 
@@ -98,7 +99,9 @@ def test_signals_are_forwarded_and_the_last_words_delivered(sidecars, logs, tmp_
         sidecar.process.send_signal(signal.Signals[name])
         wait_for(lambda name=name: name in output(logs), name)
     assert sidecar.stop() == 5
-    assert [record["message"] for record in read_ndjson(sink)] == ["ready", *names, "goodbye"]
+    *said, death = read_ndjson(sink)
+    assert [record["message"] for record in said] == ["ready", *names, "goodbye"]
+    assert death["summary"] == "Exit status 5"
 
 
 def test_under_nohup_a_hangup_is_not_forwarded(sidecars, logs):

@@ -64,3 +64,20 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "{{ $labels.pod }}: files cannot be cut. Has the sidecar their owner's uid?"
+        - alert: LogsidecarOutOfMemory
+          expr: increase(logsidecar_deaths_total{cause=~".*out_of_memory"}[10m]) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.pod }}: a process died of {{ $labels.cause }}. See `logsidecar why`."
+        - alert: LogsidecarNativeCrash
+          expr: increase(logsidecar_deaths_total{cause=~"segfault|abort"}[10m]) > 0
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.pod }}: a process died of {{ $labels.cause }}. See `logsidecar why`."
+        # One failure can take every rank with it, so this asks for deaths that go on.
+        - alert: LogsidecarCrashLoop
+          expr: sum without (cause) (increase(logsidecar_deaths_total[10m])) > 0
+          for: 20m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.pod }}: processes keep dying. See `logsidecar why`."

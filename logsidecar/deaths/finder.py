@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import stringzilla
@@ -40,7 +41,7 @@ _AT_A_WORKERS_END = (
     b"in creation task",
     b" [0x",
 )
-_END_BYTES = 8 * KIB
+END_BYTES = 8 * KIB
 _TAIL_BYTES = 64 * KIB  # the longest record
 _REPORT_BYTES = 16 * KIB
 _JOBS_TRIED = 10
@@ -70,6 +71,12 @@ def kind_of(stream: StreamName) -> Kind | None:
     return "daemon" if component == "gcs_server" and name.endswith(".out") else None
 
 
+def may_be_last_words(end: bytes, kind: Kind) -> bool:
+    """Given the last END_BYTES of a file."""
+    hints = _AT_A_WORKERS_END if kind == "worker" else (*_AT_THE_END, *_ANYWHERE)
+    return any(stringzilla.contains(end, each) for each in hints)
+
+
 class Files(NamedTuple):
     """What a volume, a bucket and the sidecar each know of their files."""
 
@@ -93,7 +100,7 @@ class Finder:
             for first, last in reversed(passages.around(found, _TAIL_BYTES, _TAIL_BYTES)):
                 said = self._passages.read(reader, first, last)
                 # One that begins near either edge may be cut short, and is in the next range too.
-                inner = range(first and first + _END_BYTES, last - _END_BYTES)
+                inner = range(first and first + END_BYTES, last - END_BYTES)
                 deaths = self._in_output(reader, said, has_ended=False)
                 yield from (d for d in deaths if any(e.offset in inner for e in d.evidence))
         elif kind != "worker":
@@ -128,11 +135,10 @@ class Finder:
         """Whether its last lines would tell of a death, should nothing follow them."""
         if kind not in ("worker", "output"):
             return False
-        start = max(reader.end - _END_BYTES, reader.oldest())
-        hints = _AT_A_WORKERS_END if kind == "worker" else (*_AT_THE_END, *_ANYWHERE)
-        if not isinstance(found := reader.read(start, _END_BYTES), Chunk):
+        start = max(reader.end - END_BYTES, reader.oldest())
+        if not isinstance(found := reader.read(start, END_BYTES), Chunk):
             return False
-        return not reader.seekable or any(stringzilla.contains(found.data, each) for each in hints)
+        return not reader.seekable or may_be_last_words(found.data, kind)
 
     def at_the_end(self, reader: Reader, kind: Kind) -> list[Death]:
         """The deaths in its last lines, given that its writer is gone."""
@@ -164,7 +170,7 @@ class Finder:
         stamped = [each for each in deaths if each.dating == Dating.LOCAL]
         skew_ns = self._passages.skew_ns(reader) if stamped else 0
         for death in stamped if skew_ns else ():
-            death.time_ns, death.dating = death.time_ns + skew_ns, Dating.CORRECTED
+            death.time_ns, death.skew_ns = death.time_ns + skew_ns, skew_ns
         return deaths
 
     def _exit_of(self, reader: Reader) -> Exit | None:
@@ -202,7 +208,7 @@ class Finder:
             if "actor_name" in death.writer:
                 death.writer.pop("task_name", None)
         if death.writer["component"] == "raylet":
-            first = self._passages.read(main, 0, _END_BYTES)
+            first = self._passages.read(main, 0, END_BYTES)
             found = (re.search(r"node_id=([0-9a-f]{56})", each.text) for each in first)
             death.writer |= next(({"node_id": match[1]} for match in found if match), {})
         deaths = self._ending(death, main, death.owner)
@@ -249,7 +255,7 @@ class Finder:
         if not others or death.writer.get("component") in ("raylet", "gcs_server"):
             return
         other = max(others, key=lambda each: each.written_ns)
-        said = _since_its_last_task(self._passages.tail(other, _END_BYTES))
+        said = _since_its_last_task(self._passages.tail(other, END_BYTES))
         theirs = (
             e for e in said if not merging.conflict(last_words.who_wrote(e.text), death.writer)
         )
@@ -263,6 +269,7 @@ class Finder:
             death.evidence.insert(1, said[-1].evidence)
 
 
+@lru_cache(maxsize=64)
 def _tells_of_death(line: bytes) -> bool:
     """Some of the hints are everyday words."""
     if any(hint in line for hint in (*_CRASHES, b"Root Cause")):

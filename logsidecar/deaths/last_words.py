@@ -101,7 +101,7 @@ class Words:
             or (symptom.kind == "fragment" and text.startswith("Traceback"))
             or causes.named_in(symptom.headline) == "collective_timeout"
             or _is_last_complaint(text)
-            or (said.level == "fatal" and (_NATIVE_STACK in text or said.fields.get("session")))
+            or (said.level == "fatal" and _NATIVE_STACK in text)
         )
 
     def _received_at(self) -> list[str]:

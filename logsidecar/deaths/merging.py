@@ -21,6 +21,8 @@ _MAY_MEAN = {
 
 def _pairs(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[tuple[Any, Any]]:
     """A rank is compared with a local one only where nothing better can be."""
+    if not (one and other):
+        return []
     pairs = [(one[key], other[key]) for key in _IDS if key in one and key in other]
     ranks = [each.get("rank", each.get("local_rank")) for each in (one, other)]
     return pairs or ([] if None in ranks else [(ranks[0], ranks[1])])
@@ -61,23 +63,24 @@ def likeness(one: Death, other: Death) -> int:
         node = one.writer.get("node_id")
         is_same = one.owner == other.owner and (is_of_the_cluster or one.pod == other.pod)
         return 3 * (is_same or bool(node and node == other.writer.get("node_id")))
-    if one.pod != other.pod or conflict(one.writer, other.writer):
-        return 0
-    is_alike = (one.headline, one.place) == (other.headline, other.place)
-    if {each.stream for each in one.evidence} & {each.stream for each in other.evidence}:
+    is_alike = one.headline == other.headline and one.place == other.place
+    if any(mine.stream == theirs.stream for mine in one.evidence for theirs in other.evidence):
         # Offsets differ where an upload was redacted.
         is_moved = is_alike and one.written_ns == other.written_ns and one.is_told != other.is_told
-        shared = set(one.evidence) & set(other.evidence)
+        if not (is_moved or any(each in other.evidence for each in one.evidence)):
+            return 0
         is_namesake = (one.name, one.rank) == (other.name, other.rank)
         is_same = (
             agree(one.writer, other.writer) or is_namesake or (is_alike and _both_spoke(one, other))
         )
-        return 3 * bool((shared or is_moved) and is_same)
+        return 3 * (is_same and not conflict(one.writer, other.writer))
+    if one.is_reported == other.is_reported or conflict(one.writer, other.writer):
+        return 0
     if not are_near(one, other, _REPORTED_WITHIN_NS, _REPORTED_WITHIN_NS):
         return 0
-    if agree(one.writer, other.writer) and one.is_reported != other.is_reported:
+    if agree(one.writer, other.writer):
         return 2 * (is_alike or (causes_agree(one, other) and not _both_spoke(one, other)))
-    has_no_words = one.is_reported != other.is_reported and not _both_spoke(one, other)
+    has_no_words = not _both_spoke(one, other)
     reported = one if one.is_reported else other
     return int(has_no_words and reported.rank is not None and causes_agree(one, other))
 
@@ -105,18 +108,18 @@ def absorb(death: Death, other: Death) -> None:
 
 def _date(death: Death, other: Death) -> None:
     """Ray's stamps have milliseconds and no zone, and its epoch times have whole seconds."""
-    if death.skew_ns is not None:
-        return
-    worse, better = sorted((death, other), key=lambda each: each.dating)
-    time_ns = death.time_ns if worse.dating == better.dating else better.time_ns
-    if other.skew_ns is not None:
-        time_ns, death.skew_ns = other.time_ns, other.skew_ns
-    elif Dating.WRITING < worse.dating < better.dating == Dating.EPOCH:
-        apart_ns = better.time_ns - worse.time_ns
-        skew_ns = round(apart_ns / _ZONE_STEP_NS) * _ZONE_STEP_NS
-        if abs(apart_ns - skew_ns) < _SAME_EVENT_NS:
-            time_ns, death.skew_ns = worse.time_ns + skew_ns, skew_ns
-    death.time_ns, death.dating = time_ns, better.dating
+    best, worse = sorted((death, other), key=_dating, reverse=True)
+    time_ns, skew_ns = best.time_ns, best.skew_ns
+    if (worse.dating, _dating(best)) == (Dating.LOCAL, (Dating.EPOCH, False)):
+        apart_ns = best.time_ns - worse.time_ns
+        zones_ns = round(apart_ns / _ZONE_STEP_NS) * _ZONE_STEP_NS
+        if abs(apart_ns - zones_ns) < _SAME_EVENT_NS:
+            time_ns, skew_ns = worse.time_ns + zones_ns, (worse.skew_ns or 0) + zones_ns
+    death.time_ns, death.dating, death.skew_ns = time_ns, best.dating, skew_ns
+
+
+def _dating(death: Death) -> tuple[Dating, bool]:
+    return death.dating, death.skew_ns is not None
 
 
 class Known:

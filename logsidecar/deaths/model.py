@@ -31,8 +31,7 @@ class Dating(enum.IntEnum):
 
     WRITING = 0  # when its file was written, which a copy does not keep
     LOCAL = 1  # a stamp, whose zone may be another
-    CORRECTED = 2  # a stamp, moved to the zone that its file's last write shows
-    EPOCH = 3
+    EPOCH = 2
 
 
 class Weight(enum.IntEnum):
@@ -69,7 +68,8 @@ class Death:
     blame: Blame | None = None
     is_reported: bool = False  # by another than itself
     is_told: bool = False  # by a sidecar, to its sinks
-    skew_ns: int | None = None  # what its stamp is short of an epoch time of the same event
+    # What was added to its stamp for the zone. Beside an epoch time it is certain, else a guess.
+    skew_ns: int | None = None
     leader: "Death | None" = None
 
     @property

@@ -15,7 +15,8 @@ from logsidecar.records.symptoms import symptom_of
 _WITHIN_A_CRASH = _AFTER_A_LOGGED_ERROR = 3
 _AFTER_AN_UNCAUGHT_ERROR = 200
 _WRITERS_KEPT = 256  # the latest ones, among which a report finds its process
-_LOOKED_BACK = 500  # records, for a writer's last lines
+_MAX_RECORDS, _MAX_DEATHS = 6000, 1100  # the last ones of a passage, should it be a flood
+_LOOKED_BACK = 200  # records, for a writer's last lines
 _OF_CHILDREN_TOO = ("session", "submission_id", "host")
 _TORCHRUNS_FILE = re.compile(r"(?:^|/)attempt_\d+/(\d{1,6})/std(?:out|err)\.log$")
 
@@ -38,16 +39,21 @@ class _Suspect:
             return False
         if not self.words:
             return self.lines_since <= _AFTER_AN_UNCAUGHT_ERROR
-        if self.words.is_fatal or self.words.looks_fatal:
-            is_near = self.lines_since <= _AFTER_AN_UNCAUGHT_ERROR
-        else:
-            is_near = self.words.is_traceback and self.lines_since <= _AFTER_A_LOGGED_ERROR
+        if not (self.words.is_fatal or self.words.looks_fatal):
+            return self.lines_since <= _AFTER_A_LOGGED_ERROR and report.cause in (
+                "exit",
+                "exception",
+            )
+        # Where nothing says that it failed by itself, the words must be its very last.
+        is_gone = report.weight == Weight.ENDED and report.cause == "killed"
+        is_near = self.lines_since <= (_WITHIN_A_CRASH if is_gone else _AFTER_AN_UNCAUGHT_ERROR)
         return is_near and merging.causes_agree(self.words.death(), report)
 
 
 class Output:
     def __init__(self, said: Sequence[Said]) -> None:
-        self._said = said
+        self._said = said = said[-_MAX_RECORDS:]
+        self._reporting: set[int] = set()  # the records that are a launcher's
         self._writers = [who_wrote(each.text) for each in said]
         self._suspects: list[_Suspect] = []
         self._recent: list[_Suspect] = []  # the latest first
@@ -58,6 +64,8 @@ class Output:
 
     def _take(self, index: int, said: Said, who: Who) -> None:
         ends = list(launchers.ends_in(said.text))
+        if ends or "closing signal SIG" in said.text:
+            self._reporting.add(index)
         for end in ends:
             self._report(index, end.launcher, _death_of(end, said))
         is_summary = any(end.launcher == "torchrun's summary" for end in ends)
@@ -96,8 +104,12 @@ class Output:
         if launcher == "SLURM":  # each step and the job tell of it
             same = [each for each in self._recent if each.who == who]
         else:
-            fitting = (each for each in self._recent if not merging.conflict(each.who, who))
-            same = [s for s in fitting if launcher not in s.reports and s.may_have_ended_as(report)]
+            fitting = (each for each in self._recent if launcher not in each.reports)
+            same = [
+                s
+                for s in fitting
+                if not merging.conflict(s.who, who) and s.may_have_ended_as(report)
+            ]
         is_torchrun = launcher.startswith("torchrun")
         same = [each for each in same if not (is_torchrun and each.is_launcher)]
         same.sort(key=lambda each: not (each.is_launcher or merging.agree(each.who, who)))
@@ -118,7 +130,7 @@ class Output:
         last_errors = {_error_of(each) for each in (*ended, own) if each and each.words}
         found = {
             each: self._death(each)
-            for each in self._suspects
+            for each in self._suspects[-_MAX_DEATHS:]
             if each.is_dead or each is own or (each.words and _error_of(each) in last_errors)
             if each.reports or not (each.words and each.words.is_interrupt)
         }
@@ -168,24 +180,18 @@ class Output:
 
     def _lines_before(self, index: int, who: Who) -> list[str]:
         """Where a launcher marks each writer's lines, the writer's alone."""
-        earlier = range(max(index - _LOOKED_BACK, 0), index)
+        earlier = sorted({*range(max(index - _LOOKED_BACK, 0), index)} - self._reporting)
         writers, said = self._writers, self._said
         theirs = [at for at in earlier if not merging.conflict(writers[at], who)]
         marked = [at for at in theirs if merging.agree(writers[at], who)]
         if not any(said[at].level not in ("error", "fatal") for at in marked):
             marked = [at for at in theirs if not who or "pid" not in writers[at]]
-        return last_words.last_lines(
-            said[at] for at in marked[-3 * last_words.LAST_LINES :] if not _is_a_launchers(said[at])
-        )
+        return last_words.last_lines(said[at] for at in marked[-3 * last_words.LAST_LINES :])
 
 
 def _is_by(suspect: Who, writer: Who) -> bool:
     """Without marks, any line may be the suspect's."""
     return merging.agree(suspect, writer) if writer else not suspect.keys() & {"pid"}
-
-
-def _is_a_launchers(said: Said) -> bool:
-    return "closing signal SIG" in said.text or any(launchers.ends_in(said.text))
 
 
 def _error_of(suspect: _Suspect) -> tuple[object, ...] | None:

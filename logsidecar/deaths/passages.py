@@ -17,7 +17,7 @@ from logsidecar.streams import NOTHING, Chunk, Mark, Reader
 from logsidecar.units import KIB, NS_PER_S
 
 _SEAM_BYTES = 64  # no hint is longer
-_MAX_RANGE_BYTES = 512 * KIB
+_MAX_RANGE_BYTES = 256 * KIB
 _SAMPLE_BYTES = 4 * KIB
 
 

@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import islice
 
 from logsidecar.deaths import blaming, exits, owners
 from logsidecar.deaths.finder import Files, Finder, Kind, kind_of
@@ -67,10 +68,12 @@ class DeathWatch:
                 return
             pause_s = max(_ROUND_S, await self._round(None) / _SHARE_OF_THE_LOOP)
 
-    async def finish(self, deadline: Callable[[], float]) -> None:
-        """Waits for nothing more to be written. It leaves half the time for delivery."""
+    async def finish(self, deadline: Callable[[], float]) -> bool:
+        """Returns whether it told of any. It leaves half the time for delivering them."""
+        before = dict(self._saved["counts"])
         started, self._is_finished = time.monotonic(), True
         await self._round(lambda: time.monotonic() - started > deadline() - time.monotonic())
+        return self._saved["counts"] != before
 
     async def _round(self, is_out_of_time: Callable[[], bool] | None) -> float:
         """Returns how long it held the loop."""
@@ -128,7 +131,8 @@ class DeathWatch:
                 found += self._finder.at_the_end(reader, kind)
             else:
                 self._dying.add(stream)
-        found += self._finder.search(reader, kind, start, stop) if start < stop else ()
+        if start < stop:
+            found += islice(self._finder.search(reader, kind, start, stop), _MAX_UNTOLD)
         is_old = made_ns(stream.id) < self._told_until_ns
         self._note([e for e in found if not (is_old and e.written_ns < self._told_until_ns)])
         self._positions[stream.id] = stop, seen if stop < goal else stream.end
@@ -153,7 +157,7 @@ class DeathWatch:
 
     def _note(self, deaths: list[Death]) -> None:
         for death in deaths:
-            if len(self._found) + len(self._untold) < 2 * _MAX_UNTOLD:
+            if len(self._found) + len(self._untold) < _MAX_UNTOLD - 1:
                 self._found.append((death, 0))
             else:
                 message = "deaths come too fast to tell of each; `logsidecar why` finds the rest"

@@ -83,7 +83,13 @@ class Loops:
                 self._store.state.save()
                 yield
                 self.rotator.stop()
-                for task in (self._tracking, beating, advising, *watching, *self._delivering.values()):
+                for task in (
+                    self._tracking,
+                    beating,
+                    advising,
+                    *watching,
+                    *self._delivering.values(),
+                ):
                     task.cancel()
         except ExceptionGroup as errors:
             first, *others = errors.exceptions
@@ -227,10 +233,10 @@ class Loops:
         await self.rotator.end_of_step()
         for stream in being_cut:
             live.refresh(stream, last=True)
-        if self._deaths:
-            await self._deaths.finish(deadline)
         self._held_at_nuls = set(live.unsettled.waiting)
         await self._drain_to_the_present(but_not=self._held_at_nuls)
+        if self._deaths and await self._deaths.finish(deadline):
+            await self._drain_to_the_present(but_not=self._held_at_nuls)
         if self._held_at_nuls:
             await self._outlast_nuls(deadline)
             await self._drain_to_the_present()

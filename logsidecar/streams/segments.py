@@ -171,7 +171,10 @@ class Segments:
         self._redacted = redacted
         self._max_pieces = pieces
         self._headers: dict[str, tuple[Header, list[int]]] = {}  # the latest used comes last
-        self._frame = lru_cache(frames)(self._read_frame)
+        self.keep_frames(frames)
+
+    def keep_frames(self, count: int) -> None:
+        self._frame = lru_cache(count)(self._read_frame)
 
     def read(self, piece: Piece, offset: int, size: int) -> Chunk:
         header, shift = self.header_of(piece)

@@ -22,7 +22,9 @@ DASHBOARD = json.loads((K8S / "monitoring/dashboard.json").read_text())
 def report(live=100 * MIB, lag_bytes=MIB, lag_s=1, budget=1000 * MIB, uncuttable=0, **changes):
     """By default a healthy sidecar that compresses tenfold and has filled its budget."""
     sink = changes.pop("sink", SinkTotals())
+    deaths = changes.pop("deaths", {})
     return Report(
+        deaths=deaths,
         budget_bytes=budget,
         totals=Totals(archived_bytes=9000 * MIB, compressed_bytes=900 * MIB, **changes),
         disk=DiskUse(live=live, archive=890 * MIB, state=MIB),
@@ -90,6 +92,11 @@ STORIES = {
     "refused": (lambda m: report(sink=SinkTotals(refused_records=m)), "RecordsRefused"),
     "racy cuts": (lambda m: report(racy_cuts=m > 5), "RacyCuts"),
     "another uid": (lambda m: report(uncuttable=1), "CannotCut"),
+    "out of memory": (lambda m: report(deaths={"gpu_out_of_memory": m > 25}), "OutOfMemory"),
+    "segfault": (lambda m: report(deaths={"segfault": m > 25}), "NativeCrash"),
+    "segfault long ago": (lambda m: report(deaths={"segfault": m > 5}), None),
+    "one failure of 64 ranks": (lambda m: report(deaths={"exception": 64 * (m > 22)}), None),
+    "crash loop": (lambda m: report(deaths={"exit": m // 5}), "CrashLoop"),
 }
 
 

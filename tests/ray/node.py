@@ -68,7 +68,10 @@ class RayNode:
     def logs(self):
         return (self.directory / "session_latest").resolve() / "logs"
 
-    def start(self, *, rotation_max_bytes, dashboard=False):
+    def start(self, *, rotation_max_bytes, dashboard=False, memory_threshold=None):
+        if memory_threshold:
+            self._env["RAY_memory_monitor_refresh_ms"] = "250"
+            self._env["RAY_memory_usage_threshold"] = str(memory_threshold)
         self._env["RAY_ROTATION_MAX_BYTES"] = str(rotation_max_bytes)
         # Ray gives up on a start that the other tests slow down, after times that are partly fixed.
         self._env["RAY_DASHBOARD_STARTUP_TIMEOUT_S"] = "180"

@@ -16,16 +16,17 @@ from logsidecar.streams import Reader
 def with_ties(settings: Settings, place: Place, query: Query) -> Query:
     """As things stand now. A job that has yet to connect has no job id."""
     is_latest = "latest" in query.fields.get("session", ())
-    if not ("job" in query.fields or is_latest or query.patterns):
-        return query
     by_name = Filter(Query(query.patterns))
+    of_controller = by_name.matches_name("serve/controller_1.log") or "controller" in "".join(
+        query.patterns
+    )
+    if not ("job" in query.fields or is_latest or of_controller):
+        return query
 
     def is_telling(reader: Reader) -> bool:
         if "job-driver-" in reader.stream.file:
             return "job" in query.fields
-        return (
-            bool(query.patterns) and "controller_" in reader.stream.file and by_name.wants(reader)
-        )
+        return of_controller and "controller_" in reader.stream.file and by_name.wants(reader)
 
     shelf = Shelf(place, is_telling)
     if is_latest:

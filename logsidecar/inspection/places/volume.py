@@ -1,5 +1,6 @@
 """The logs of a directory: those that its state knows, and files that no sidecar has seen."""
 
+import contextlib
 import json
 import logging
 import os
@@ -113,6 +114,16 @@ class Volume:
     def status_of(self, reader: VolumeReader) -> os.stat_result | None:
         """Of its live file, when the directory was last listed."""
         return None if reader.finished else self._listing.files.get(reader.path)
+
+    def peek(self, reader: Reader, size: int) -> bytes | None:
+        """The end of the file at its path, unchecked and so at little cost. None if it has none."""
+        if (status := self._listing.files.get(reader.path)) is None:
+            return None
+        with contextlib.suppress(OSError):
+            fd = os.open(f"{self.root}/{reader.path}", os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+            with files.closing(fd):
+                return os.pread(fd, size, max(status.st_size - size, 0))
+        return None
 
     def _may_have_changed(self, reader: VolumeReader) -> bool:
         if reader.saved.closed:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterator, Sequence
 
 from logsidecar.deaths import blaming, exits, told
-from logsidecar.deaths.finder import Finder, Kind, kind_of
+from logsidecar.deaths.finder import END_BYTES, Finder, Kind, kind_of, may_be_last_words
 from logsidecar.deaths.merging import Known
 from logsidecar.deaths.model import Dating, Death
 from logsidecar.inspection.logs.gaps import Gaps
@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 # Shared out among the files of a kind, each of which is searched from its end.
 SEARCHED_BYTES = 128 * MIB
 MAX_DEATHS = 1000  # of each source, the latest
+_FRAMES = 8  # one file is read at a time
 _LEADS_BY_NS = 3600 * NS_PER_S
 
 
@@ -33,10 +34,13 @@ class Finding:
         self._until_ns = (query.until_ns or sys.maxsize) + _LEADS_BY_NS
         self._exclude = settings.exclude
         self._kinds: dict[Reader, Kind] = {}
+        self._volume = place if isinstance(place, Volume) else None
+        if self._volume:
+            self._volume.segments.keep_frames(_FRAMES)
         self._shelf = Shelf(place, self._is_searched)
         self._finder = Finder(settings, self._shelf.files)
-        if isinstance(place, Volume):
-            self._finder.exits = exits.read_exits(place.settings.dir)
+        if self._volume:
+            self._finder.exits = exits.read_exits(self._volume.settings.dir)
         self.gaps = Gaps()
         self.files = len(self._shelf.names)
         self._is_partial = False
@@ -44,9 +48,17 @@ class Finding:
     def _is_searched(self, reader: Reader) -> bool:
         if is_deaths_file(reader.stream.file):
             return True
-        if kind := kind_of(reader.stream):
-            self._kinds[reader] = kind
-        return bool(kind) and not (self._exclude and self._exclude.match(reader.name))
+        kind = kind_of(reader.stream)
+        if not kind or (self._exclude and self._exclude.match(reader.name)):
+            return False
+        if kind == "worker":
+            # This finds only a crash after Ray has let the worker go. Where that would cost a
+            # download or a segment for each worker, the sidecar that put it there has looked.
+            end = self._volume.peek(reader, END_BYTES) if self._volume else None
+            if not (end and may_be_last_words(end, kind)):
+                return False
+        self._kinds[reader] = kind
+        return True
 
     def deaths(self) -> list[Death]:
         """In the order of their times, each with its leader."""
@@ -118,7 +130,11 @@ def _share(sizes: list[int]) -> int:
 
 def _correct_zones(deaths: list[Death]) -> None:
     """One death that has both a stamp and an epoch time shows the zone of its node's stamps."""
-    skews = {(d.pod, d.writer.get("session")): d.skew_ns for d in deaths if d.skew_ns is not None}
+    certain = (each for each in deaths if each.dating == Dating.EPOCH and each.owner)
+    skews = {(d.pod, d.writer.get("session")): d.skew_ns for d in certain if d.skew_ns is not None}
     for death in deaths:
-        if death.dating == Dating.LOCAL and "session" in death.writer:
-            death.time_ns += skews.get((death.pod, death.writer["session"]), 0)
+        if (
+            death.dating == Dating.LOCAL
+            and (node := (death.pod, death.writer.get("session"))) in skews
+        ):
+            death.time_ns += skews[node] - (death.skew_ns or 0)

@@ -93,8 +93,14 @@ def _some(noun: str, values: list[str]) -> str:
 def _details(entry: _Entry, terminal: Terminal, width: int, last_lines: int) -> Iterator[str]:
     first, width = entry.deaths[0], width - len(_INDENT)
     place = f"  at {plain(first.place)}" if first.place else ""
-    headline = shortened(plain(first.headline), max(width - len(place), width // 2))
-    yield _INDENT + headline + terminal.paint(clipped(place, width - len(headline)), "yellow")
+    if last_lines > 1 and len(first.headline + place) > width:  # there is room for another line
+        yield _INDENT + shortened(plain(first.headline), width)
+        if place:
+            yield _INDENT + terminal.paint(clipped(place.lstrip(), width), "yellow")
+            last_lines -= 1
+    else:
+        headline = shortened(plain(first.headline), max(width - len(place), width // 2))
+        yield _INDENT + headline + terminal.paint(clipped(place, width - len(headline)), "yellow")
     for line in first.last_lines[-last_lines:]:
         yield _INDENT + terminal.paint("| ", "dim") + clipped(plain(line), width - 2)
     if first.leader:

@@ -2,10 +2,8 @@
 
 import shutil
 
-import pytest
-
 from logsidecar.streams.segments import PieceHeader, SegmentBuilder
-from tests.delivery.sinks.support.servers import CLOUD_CREDENTIALS, Bucket
+from tests.delivery.sinks.support.servers import CLOUD_CREDENTIALS
 from tests.inspection.support import (
     SESSION,
     append,
@@ -20,15 +18,6 @@ from tests.inspection.support import (
 )
 from tests.support.receiver import Receiver
 from tests.support.sidecar import cli
-
-
-@pytest.fixture
-def bucket(monkeypatch):
-    for name, value in CLOUD_CREDENTIALS.items():
-        monkeypatch.setenv(name, value)
-    found = Bucket("s3")
-    found.env = CLOUD_CREDENTIALS | {"AWS_ENDPOINT_URL": found.endpoint}
-    return found
 
 
 def upload(directory, bucket, pod, **settings):

@@ -1,0 +1,1 @@
+from tests.inspection.conftest import bucket  # noqa: F401

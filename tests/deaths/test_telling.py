@@ -1,0 +1,128 @@
+"""The running sidecar tells its sinks of each death, once."""
+
+import json
+import shutil
+import time
+import urllib.request
+
+import pytest
+
+from tests.deaths.support import SEGFAULT, Node, brief, told, traceback, why
+from tests.inspection.support import append, output, raw, records, status_of
+from tests.support.ports import free_ports
+from tests.support.sidecar import cli, messages, read_ndjson, wait_for
+
+
+@pytest.fixture
+def node(logs):
+    return Node(logs, start=int(time.time()))
+
+
+def once(logs, sink, **settings):
+    output("run", logs, "--once", sink=sink.as_uri(), **settings)
+    return told(sink)
+
+
+def test_a_death_reaches_sinks_and_metrics_while_it_runs(node, logs, sink, sidecars, tmp_path):
+    hook, address = tmp_path / "hook.ndjson", f"127.0.0.1:{free_ports(1)[0]}"
+    only = {"sink_hook": hook.as_uri(), "sink_hook__include": "logsidecar-deaths.log"}
+    sidecar = sidecars.start(logs, sink=sink.as_uri(), listen=address, labels="pod=a", **only)
+    sidecar.ready()
+    node.segfault(7, "Trainer", 0)
+    [record] = wait_for(lambda: read_ndjson(hook))
+    [death] = why(logs)
+    assert record["message"] == "Trainer (pid 7) died at zoo.py:15 in step: " + death["summary"]
+    assert record == record | death | {"notice": True, "level": "fatal", "pod": "a"}
+    with urllib.request.urlopen(f"http://{address}/metrics") as answer:
+        metrics = answer.read().decode()
+    assert 'logsidecar_deaths_total{cause="segfault"} 1.0' in metrics
+    assert 'logsidecar_deaths_total{cause="killed"} 0.0' in metrics
+    assert sidecar.stop() == 0
+    assert told(sink) == [record]
+    assert status_of(logs, "--verify")["account"]["unaccounted_bytes"] == 0
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_once_across_restarts_and_at_shutdown(node, logs, sink, sidecars, end):
+    sidecar = sidecars.start(logs, sink=sink.as_uri()).ready()
+    node.segfault(7, "Before", 0)
+    (logs / "plain.log").write_text(traceback("KeyError: 1"))
+    wait_for(lambda: len(told(sink)) == 2)
+    getattr(sidecar, end)()
+    node.segfault(8, "Meanwhile", 1)
+    sidecar = sidecars.start(logs, sink=sink.as_uri()).ready()
+    node.segfault(9, "AtTheEnd", 2)
+    assert sidecar.stop() == 0
+    assert sorted(each.get("pid", 0) for each in once(logs, sink)) == [0, 7, 8, 9]
+    assert len(why(logs)) == 4
+
+
+def test_lost_state_tells_of_no_death_twice(node, logs, sink, tmp_path):
+    node.segfault(7, "A", 0)
+    [first] = once(logs, sink)
+    for path in logs.glob(".logsidecar/state.db*"):
+        path.unlink()
+    assert once(logs, tmp_path / "second.ndjson") == [first]
+
+
+def test_a_later_report_is_no_second_death(logs, sink, sidecars):
+    sidecar = sidecars.start(logs, sink=sink.as_uri()).ready()
+    with (logs / "slurm-1.out").open("a", buffering=1) as file:
+        file.write(SEGFAULT.format(at=int(time.time())) + "other ranks go on\n")
+        wait_for(lambda: told(sink))
+        file.write("srun: error: n3: task 1: Segmentation fault (core dumped)\n")
+        file.write("srun: error: n3: task 0: Terminated\n")
+        wait_for(lambda: len(told(sink)) > 1)
+    assert sidecar.stop() == 0
+    assert brief(told(sink), "follower") == [("segfault", False), ("killed", True)]
+    assert brief(why(logs), "rank") == [("segfault", 1), ("killed", 0)]
+
+
+def test_a_traceback_is_told_of_only_when_its_writer_has_gone(logs, sink, sidecars):
+    sidecars.start(logs, sink=sink.as_uri()).ready()
+    with (logs / "a.log").open("a", buffering=1) as file:
+        file.write(traceback("KeyError: 1"))
+        wait_for(lambda: messages(sink))
+        append(logs / "b.log", "Killed\n")
+        wait_for(lambda: told(sink))
+        assert brief(told(sink)) == [("killed",)]
+    wait_for(lambda: len(told(sink)) == 2)
+
+
+def test_why_knows_a_death_whose_files_are_gone(node, logs, sink):
+    node.segfault(7, "A", 0)
+    [record] = once(logs, sink)
+    shutil.rmtree(node.logs)
+    once(logs, sink)
+    [death] = why(logs)
+    assert (record | death, death["last_lines"]) == (record, ["calling the kernel"])
+
+
+def test_a_setting_turns_it_off(node, logs, sink):
+    node.segfault(7, "A", 0)
+    assert once(logs, sink, deaths=False) == []
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"sink__redact": True},
+        {"sink__drop": "password"},
+        {"sink__exclude": "a.log"},
+        {"sink__omit": "last_lines", "sink__level": "error"},
+        {"sink__redact": True, "sink__keep_json": True, "parse": "off", "multiline": "^never"},
+    ],
+)
+def test_a_death_shows_a_sink_nothing_that_it_leaves_out(logs, sink, options):
+    (logs / "a.log").write_text("password=hunter2\n" + traceback("KeyError: 1"))
+    assert brief(once(logs, sink, **options), "notice") == [("exception", True)]
+    assert "hunter2" not in sink.read_text()
+    assert ("KeyError" in sink.read_text()) == ("sink__exclude" not in options)
+    assert not any(each["unaccounted_bytes"] for each in status_of(logs)["sinks"])
+
+
+def test_logs_has_the_record_but_not_as_a_file_or_a_second_error(logs, sink):
+    (logs / "a.log").write_text(text := traceback("KeyError: 1"))
+    assert once(logs, sink) == records(logs, "deaths")
+    assert raw(logs).decode() == text
+    assert json.loads(cli("logs", logs, "--errors", "--json").stdout)["count"] == 1

@@ -1,0 +1,52 @@
+import json
+import random
+import string
+
+from logsidecar.inspection.logs.top import KEPT
+from tests.inspection.support import archive, output, stamped
+from tests.support.sidecar import cli
+
+
+def top(logs, *args):
+    return [
+        json.loads(each) for each in output("logs", logs, "--top", "--json", *args).splitlines()
+    ]
+
+
+def test_lines_that_differ_in_numbers_and_ids_are_one(logs):
+    chance = random.Random(1)
+    stuck = [
+        stamped(n, f"lease {chance.getrandbits(64):016x}0 waits {n * 7}ms") for n in range(9000)
+    ]
+    (logs / "raylet.log").write_text("".join(stuck))
+    (logs / "a.log").write_text(stamped(1, "oops", "ERROR") * 3 + "once\n\n\n")
+    size = sum(each.stat().st_size for each in logs.iterdir())
+    archive(logs)
+    first, second = top(logs)
+    own = len("".join(stuck))
+    assert first == {
+        "line": stuck[0].rstrip(),
+        "count": 9000,
+        "bytes": own,
+        "share": round(own / size, 4),
+        "file": "raylet.log",
+    }
+    assert (second["count"], second["file"]) == (3, "a.log")
+    assert [each["count"] for each in top(logs, "--level", "error")] == [3]
+    assert [each["count"] for each in top(logs, "--tail", "1")] == [9000]
+    assert output("logs", logs, "--top").startswith("9,000x")
+
+
+def test_a_slow_repeat_is_found_among_more_kinds_than_are_kept(logs):
+    chance = random.Random(2)
+    lines = ["".join(chance.choices(string.ascii_uppercase, k=20)) for _ in range(8 * KEPT)]
+    lines[::2000] = ["still waiting"] * 40
+    (logs / "a.log").write_text("\n".join(lines))
+    assert [(each["line"], each["count"]) for each in top(logs)] == [("still waiting", 40)]
+
+
+def test_no_repeat(logs):
+    (logs / "a.log").write_text("one\ntwo\n")
+    result = cli("logs", logs, "--top")
+    assert (result.returncode, result.stdout) == (0, "")
+    assert "no line is repeated" in result.stderr
