@@ -22,7 +22,8 @@ class OwnReaders:
 
     def of(self, stream: Stream) -> reader.Reader:
         """It holds until the stream next changes, and raises Unavailable or Stale."""
-        host = host_at(self._catalog.meta.get("hosts", []), stream.mtime_ns)
+        written_ns = stream.last_mark[1] or stream.mtime_ns  # a cut changes the second
+        host = host_at(self._catalog.meta.get("hosts", []), written_ns)
         return _OwnReader(stream, host, self._live, self._archive.segments)
 
     def repair(self, stream: Stream, stale: Stale) -> None:
