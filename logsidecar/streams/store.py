@@ -75,7 +75,7 @@ class Store:
             log.warning("indexed %d segments again; sinks may get repeats", count)
         self.rebuilt |= fresh and (settings.state_dir / DAMAGED).exists()
         meta["running"], meta["root"] = True, str(settings.dir)
-        meta["hosts"], meta["labels"] = with_this_host(meta.get("hosts", [])), settings.labels
+        meta["hosts"] = with_this_host(meta.get("hosts", []))
         meta["volume"], meta["mount"] = volume, mount
         self._note_limits()
         remounted = mount != last_mount if mount and last_mount else bool(crashed)
@@ -84,7 +84,7 @@ class Store:
     def _note_limits(self) -> None:
         settings, meta = self.settings, self.catalog.meta
         meta["budget_bytes"], meta["rotate_bytes"] = settings.disk_bytes, settings.rotate_bytes
-        meta["remove_finished"] = settings.remove_finished
+        meta["remove_finished"], meta["labels"] = settings.remove_finished, settings.labels
 
     def change_settings(self, settings: Settings) -> None:
         """Files that are followed already stay so. Raises AlreadyRunning, with nothing changed."""
