@@ -55,10 +55,10 @@ class SettingsCommand(click.Command):
 
     lists_settings = False
 
-    def __init__(self, *args: Any, uses: frozenset[str] | None = None, **kwargs: Any) -> None:
+    def __init__(self, *args: Any, uses: frozenset[str] = READING, **kwargs: Any) -> None:
         """The flag of a setting that it does not use is accepted, with a warning."""
         super().__init__(*args, **kwargs)
-        self._uses = uses or (SENDING if self.name == "send" else READING)
+        self._uses = uses
         own = {flag for parameter in self.params for flag in parameter.opts}
         self._settings = [each for each in SETTINGS.values() if each.flag not in own]
         self.params.append(_SettingFlag("--sink"))

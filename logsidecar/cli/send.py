@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from logsidecar.cli.options import SettingsCommand
+from logsidecar.cli.options import SENDING, SettingsCommand
 from logsidecar.cli.selectors import given, select, selectors
 from logsidecar.settings import PREFIX, Settings, SinkSettings, load_settings
 
@@ -30,7 +30,11 @@ _PICKING = "tail since until level grep job pid actor task component"
 
 
 @click.command(
-    "send", cls=SettingsCommand, epilog=_EXAMPLES, short_help="Deliver again what is stored."
+    "send",
+    cls=SettingsCommand,
+    uses=SENDING,
+    epilog=_EXAMPLES,
+    short_help="Deliver again what is stored.",
 )
 @click.option("--refused", is_flag=True, help="Retry what the configured sinks have set aside.")
 @selectors

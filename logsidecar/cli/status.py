@@ -5,7 +5,7 @@ import time
 
 import click
 
-from logsidecar.cli.options import SettingsCommand
+from logsidecar.cli.options import FINDING, SettingsCommand
 from logsidecar.settings import load_settings
 
 _EXAMPLES = """\b
@@ -26,7 +26,11 @@ _CLEAR_SCREEN = b"\x1b[H\x1b[J"
 
 
 @click.command(
-    "status", cls=SettingsCommand, epilog=_EXAMPLES, short_help="Show disk, sinks and the account."
+    "status",
+    cls=SettingsCommand,
+    uses=FINDING,
+    epilog=_EXAMPLES,
+    short_help="Show disk, sinks and the account.",
 )
 @click.argument("directory", metavar="[DIR]", required=False, type=click.Path(readable=False))
 @click.option("--json", "as_json", is_flag=True, help="One JSON object.")

@@ -23,6 +23,8 @@ def test_logs_with_a_sink_points_to_send(logs, receiver):
         (["logs", "--rotate-bytes=1MiB", "--timezone=UTC"], ["--rotate-bytes"]),
         (["logs", "--sink--level=error"], ["--sink--level"]),
         (["status", "--once", "--include=*.log"], ["--once"]),
+        (["status", "--parse=off"], ["--parse"]),
+        (["send", "--sink=stdout", "--sink--level=info", "--max-age=1h"], ["--max-age"]),
         (["check", "--rotate-bytes=1MiB", "--sink=stdout"], []),
         (["run", "--done-file=done", "--max-age=1h", "--", "true"], ["--done-file"]),
     ],
