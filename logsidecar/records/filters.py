@@ -1,6 +1,6 @@
 """Applies one sink's choice of records."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any, NamedTuple
 
@@ -63,7 +63,7 @@ def apply_filters(
         counters["RATE_LIMIT"] = RateLimit(options.rate_limit, state.get("RATE_LIMIT", {}), timing)
     for counter in counters.values():
         rows = counter.filter(rows)
-    kept = list(rows)
+    kept = [*_untold(options, state, timing), *rows]
 
     sent = {row.offset for row in kept if not (row.extra and row.extra.get("notice"))}
     sizes = [stop - start for start, stop in pairwise([*records.offsets, end]) if start not in sent]
@@ -73,6 +73,15 @@ def apply_filters(
     after |= {"DEDUPLICATE": places} if places else {}
     left = _as_records(records.common, kept)
     return Filtered(left, after, min(waits, default=None), len(sizes), sum(sizes))
+
+
+def _untold(options: SinkOptions, state: Context, timing: Timing) -> Iterator[Row]:
+    """The counts that a filter still held when it was turned off."""
+    at_once = timing._replace(final=True)
+    if "REPEATS" in state and not options.repeats:
+        yield from Repeats(0, state["REPEATS"], at_once).filter(())
+    if "RATE_LIMIT" in state and not options.rate_limit:
+        yield from RateLimit(0, state["RATE_LIMIT"], at_once).filter(())
 
 
 def _matching(

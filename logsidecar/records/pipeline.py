@@ -149,7 +149,7 @@ class Pipeline:
         if self._redactor:
             self._redactor.redact(records, whole)
         after["filters"] = None
-        if self._filters or without_copies:
+        if self._filters or without_copies or "filters" in context:
             state = context.get("filters", {})
             filtered = filters.apply_filters(
                 self._options, self._patterns, records, end, state, timing, without_copies

@@ -145,6 +145,7 @@ class RateLimit(_Counter):
 
     def _notice(self) -> Row:
         count, self._left_out, self._since_s = self._left_out, 0, None
-        message = f"left out {count} records over the limit of {self._per_second} a second"
+        limit = f"the limit of {self._per_second} a second" if self._per_second else "a past limit"
+        message = f"left out {count} records over {limit}"
         extra = {"notice": True, "fields": {"left_out": count}}
         return Row(self._last[0], message, self._last[1], "warning", extra)

@@ -318,3 +318,13 @@ def test_an_env_file_changes_before_the_directory_appears(sidecars, tmp_path, re
     append(later / "app.log", b"one\n")
     assert sidecar.stop(signal.SIGHUP) == 0
     assert receiver.messages == ["one"]
+
+
+def test_a_count_of_repeats_outlives_its_filter(running, logs, sink):
+    run = running().start(sink=sink.as_uri(), sink__repeats="1h")
+    append(logs / "app.log", b"same\n" * 5)
+    wait_for(lambda: run.status("--json")["sinks"][0]["filtered_records"] == 4)
+    run.change(sink=sink.as_uri())
+    append(logs / "app.log", b"same\n")
+    run.stop()
+    assert messages(sink) == ["same", "repeated 4 times: same", "same"]
