@@ -35,4 +35,4 @@ def make_report(
         sinks.append(SinkReport(sink, totals, catalog.lag_bytes(sink), lag_s))
     uncut = catalog.meta["uncut"]["count"] if "uncut" in catalog.meta else 0
     deaths = catalog.meta["deaths"]["counts"] if "deaths" in catalog.meta else {}
-    return Report(settings.disk_bytes, catalog.totals, disk, len(live), uncut, sinks, deaths)
+    return Report(settings.disk_bytes, catalog.totals, disk, len(live), uncut, sinks, deaths=deaths)

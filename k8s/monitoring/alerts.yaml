@@ -19,6 +19,12 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: "{{ $labels.pod }}: sink {{ $labels.sink }} is down or set up wrongly."
+        - alert: LogsidecarSettingsRefused
+          expr: logsidecar_settings_refused == 1
+          for: 5m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $labels.pod }}: a change of {{ $labels.setting }} is refused."
         - alert: LogsidecarFallingBehind
           expr: logsidecar_sink_lag_seconds > 600
           for: 10m

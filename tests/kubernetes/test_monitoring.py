@@ -7,7 +7,7 @@ import pytest
 import yaml
 from prometheus_client import ProcessCollector
 
-from logsidecar.account import DiskUse, Report, SinkReport, SinkTotals, Totals
+from logsidecar.account import DiskUse, Report, SettingsReport, SinkReport, SinkTotals, Totals
 from logsidecar.metrics import ReportCollector
 from tests.kubernetes.tools import K8S, load, run
 
@@ -22,9 +22,10 @@ DASHBOARD = json.loads((K8S / "monitoring/dashboard.json").read_text())
 def report(live=100 * MIB, lag_bytes=MIB, lag_s=1, budget=1000 * MIB, uncuttable=0, **changes):
     """By default a healthy sidecar that compresses tenfold and has filled its budget."""
     sink = changes.pop("sink", SinkTotals())
-    deaths = changes.pop("deaths", {})
+    settings = SettingsReport(refused=changes.pop("refused", ""))
     return Report(
-        deaths=deaths,
+        settings=settings,
+        deaths=changes.pop("deaths", {}),
         budget_bytes=budget,
         totals=Totals(archived_bytes=9000 * MIB, compressed_bytes=900 * MIB, **changes),
         disk=DiskUse(live=live, archive=890 * MIB, state=MIB),
@@ -80,6 +81,8 @@ STORIES = {
     "restarted": (lambda m: report() if m < 28 else None, None),
     "outage": (lambda m: report(sink=SinkTotals(failing=m > 10)), "SinkFailing"),
     "short outage": (lambda m: report(sink=SinkTotals(failing=m > 25)), None),
+    "bad change": (lambda m: report(refused="LOGSIDECAR_DIR" * (m > 10)), "SettingsRefused"),
+    "bad change mended": (lambda m: report(refused="LOGSIDECAR_DIR" * (10 < m < 20)), None),
     "falling behind": (lambda m: report(lag_s=60 * m), "FallingBehind"),
     "briefly behind": (lambda m: report(lag_s=900 if m > 25 else 1), None),
     "backlog near the budget": (lambda m: report(lag_bytes=7500 * MIB), "NearBudget"),
