@@ -38,8 +38,9 @@ class _Run(SettingsCommand):
         return rest
 
     def why_unused(self, name: str, params: Mapping[str, Any]) -> str | None:
-        is_idle = params["argv"] and name in ("DONE_FILE", "LINGER")
-        return " with a COMMAND, whose end stops it" if is_idle else None
+        ends_by_itself = params["argv"] or params["flags"].get("ONCE") == str(True)
+        is_idle = ends_by_itself and name in ("DONE_FILE", "LINGER")
+        return " with --once or a COMMAND, as it then ends by itself" if is_idle else None
 
     def collect_usage_pieces(self, ctx: click.Context) -> list[str]:
         return [*super().collect_usage_pieces(ctx), "[-- COMMAND...]"]

@@ -70,7 +70,8 @@ class Settings:
         values.path,
         "/tmp/ray",
         "Directory to watch, recursively; it may appear later. In a Ray directory, only the "
-        "sessions' logs/. With a command and no directory given: ./logs.",
+        "sessions' logs/. With a command and no directory given: ./logs, where commands that read "
+        "also look if there is no /tmp/ray.",
     )
     include: Globs = setting(
         values.globs,

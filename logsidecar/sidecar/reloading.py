@@ -10,7 +10,7 @@ from logsidecar.account import SettingsReport
 from logsidecar.concurrency import Threads
 from logsidecar.messages import Warnings
 from logsidecar.rotation.memory import fit_budget
-from logsidecar.settings import Settings, SettingsError, changes, environment
+from logsidecar.settings import PREFIX, Settings, SettingsError, changes, environment
 from logsidecar.settings.sources import Sources, read_sources
 from logsidecar.sidecar.sinks import OpenedSink, close_sinks, open_sink
 from logsidecar.streams import StateLost
@@ -53,6 +53,7 @@ class Reloader:
                 await asyncio.sleep(_SETTLE_S)
                 if sources != await self._read():
                     continue
+                self._tell_of_flags(handled or sources, sources)
                 handled, pause_s = sources, _FIRST_RETRY_S
             elif time.monotonic() < retry_at:
                 continue
@@ -62,6 +63,14 @@ class Reloader:
     async def _read(self) -> Sources:
         paths = self._settings.settings_from or ()
         return await self._thread.run(read_sources, paths, environment.as_started())
+
+    def _tell_of_flags(self, before: Sources, after: Sources) -> None:
+        for variable in (each.variable for each in self._settings.given if each.origin == "flag"):
+            old, new = (
+                each.settings.get(variable.removeprefix(PREFIX)) for each in (before, after)
+            )
+            if new and new.text != (old and old.text):
+                log.warning("%s has changed, but its flag wins", variable)
 
     async def _try(self, sources: Sources) -> bool:
         try:

@@ -82,4 +82,4 @@ class Screen:
 
 def _shows_only_its_own(sink: SinkSettings) -> bool:
     """The stdout of a container's first process is its log, where nothing may be left out."""
-    return sink.scheme == "stdout" and sink.options.start != "oldest" and os.getpid() != 1
+    return sink.scheme == "stdout" and sink.options.start in (None, "now") and os.getpid() != 1

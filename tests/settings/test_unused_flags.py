@@ -26,6 +26,8 @@ def test_logs_with_a_sink_points_to_send(logs, receiver):
         (["status", "--parse=off"], ["--parse"]),
         (["send", "--sink=stdout", "--sink--level=info", "--max-age=1h"], ["--max-age"]),
         (["check", "--rotate-bytes=1MiB", "--sink=stdout"], []),
+        (["run", "--once", "--linger=1s"], ["--linger"]),
+        (["run", "--once", "--merge"], ["--merge"]),
         (["run", "--done-file=done", "--max-age=1h", "--", "true"], ["--done-file"]),
     ],
 )

@@ -312,6 +312,8 @@ def test_an_env_file_changes_before_the_directory_appears(sidecars, tmp_path, re
     sidecar = sidecars.start(later, "--settings-from", path).wait_until_said("waiting for")
     path.write_text(f"LOGSIDECAR_SINK={receiver.url}\n")
     sidecar.wait_until_said(CHANGED)
+    append(path, b"LOGSIDECAR_DIR=/elsewhere\n")
+    sidecar.wait_until_said("LOGSIDECAR_DIR has changed, but its flag wins")
     path.unlink()
     sidecar.wait_until_said(REFUSED)
     later.mkdir()
