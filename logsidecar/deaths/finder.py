@@ -244,7 +244,7 @@ class Finder:
         deaths = Output(said).deaths(has_ended=True, report=death)
         self._in_its_zone(main, [each for each in deaths if each is not death])
         if all(each.stream != main.stream.id for each in death.evidence):
-            death.evidence = [_end_of(main), *before]
+            death.evidence = [_end_of(main), *sorted(before, reverse=True)]
         self._add_other_output(death, main, owner)
         return deaths
 

@@ -98,8 +98,9 @@ def absorb(death: Death, other: Death) -> None:
     death.place = first.place or second.place
     death.last_lines = max(first.last_lines, second.last_lines, key=len)
     by_stream = {each.stream: each for each in (*second.evidence, *first.evidence)}
-    streams = dict.fromkeys(each.stream for each in (*first.evidence, *second.evidence))
-    death.evidence = [by_stream[stream] for stream in streams][:_MAX_EVIDENCE]
+    # In whatever order they were found. Backwards, Ray's names put a worker's files first.
+    main = by_stream.pop(first.evidence[0].stream)
+    death.evidence = [main, *sorted(by_stream.values(), reverse=True)][:_MAX_EVIDENCE]
     death.writer = second.writer | first.writer
     death.is_reported |= other.is_reported
     death.is_told |= other.is_told
