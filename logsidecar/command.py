@@ -48,6 +48,7 @@ class Command:
         self.files: list[str] = []  # their names, once it has started
         self.shares_terminal = interactive and _has_a_terminal()
         self._interactive, self._merges = interactive, merges
+        self._made_ns = time.time_ns()
         self._register = exits.register(directory)
         self._argv = list(argv)
         self._directory = directory
@@ -80,6 +81,13 @@ class Command:
         """Whether a `run -- COMMAND` in this directory wrote it."""
         stem, extension = os.path.splitext(without_backup_number(file))
         return extension in (".out", ".err") and os.path.lexists(self._register / stem)
+
+    def has_had_company(self) -> bool:
+        """Whether another command in this directory has begun or ended since this one was made."""
+        with suppress(OSError):
+            others = (each for each in self._register.glob("[!.]*") if each.name != self._stem)
+            return any(each.lstat().st_mtime_ns >= self._made_ns for each in others)
+        return False
 
     def _prune_register(self) -> None:
         with suppress(OSError):

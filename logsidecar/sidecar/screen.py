@@ -11,6 +11,7 @@ from functools import lru_cache, partial
 from logsidecar.command import Command
 from logsidecar.concurrency import Threads
 from logsidecar.delivery.enrolment import enrol
+from logsidecar.names import DEATHS_FILE
 from logsidecar.settings import Settings, SinkSettings
 from logsidecar.sidecar.sinks import OpenedSink
 from logsidecar.streams import Store
@@ -44,7 +45,11 @@ class Screen:
     def _is_shown_elsewhere(self, sink: SinkSettings, file: str) -> bool:
         if file in self._command.files:
             return self._echoing is not None
-        return _shows_only_its_own(sink) and self._is_a_commands(file)
+        if not _shows_only_its_own(sink):
+            return False
+        if file == DEATHS_FILE:  # it is one stream for all runs, and each tells of its own end
+            return self._echoing is not None or self._command.has_had_company()
+        return self._is_a_commands(file)
 
     def pass_over_leftovers(self, store: Store) -> None:
         """What an earlier run did not get to print, perhaps because `head` had had enough."""

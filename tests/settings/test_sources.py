@@ -2,12 +2,14 @@
 
 import json
 import os
+import re
 
 import pytest
 
 from logsidecar.settings import SettingsError, load_settings
+from logsidecar.settings.changes import NEED_A_RESTART
 from tests.support.mounted import mount
-from tests.support.sidecar import cli
+from tests.support.sidecar import REPOSITORY, cli
 
 CLEAN = "LOGSIDECAR_ROTATE_BYTES=1MiB\nLOGSIDECAR_LABELS=team=café,a=b\n"
 
@@ -146,3 +148,9 @@ def test_a_sinks_own_variables_are_exported(env_file, logs, receiver):
     path = env_file(f"LOGSIDECAR_SINK=otlp+{receiver.url}\nOTEL_SERVICE_NAME=from-the-file\n")
     cli("run", logs, "--once", settings_from=path, sink__format="json", drain_timeout="1s")
     assert b"from-the-file" in receiver.requests[0].body
+
+
+def test_the_manual_lists_what_needs_a_restart():
+    manual = (REPOSITORY / "docs" / "settings.md").read_text()
+    [row] = re.findall(r"(.*)\| These need a restart", manual)
+    assert {"SETTINGS_FROM", *re.findall(r"\w+", row)} == set(NEED_A_RESTART)

@@ -10,7 +10,7 @@ import pytest
 
 from logsidecar.settings import load_settings
 from logsidecar.settings.model import SETTINGS
-from tests.support.sidecar import LOGSIDECAR, cli, environment, messages, wait_for
+from tests.support.sidecar import LOGSIDECAR, cli, environment, read_ndjson, wait_for
 from tests.support.terminals import PROMPT, Shell
 
 # Prints NAME-0, then COUNT more lines each time that a file NAME.go appears, until NAME.end does.
@@ -103,7 +103,9 @@ def test_two_runs_each_show_their_own_and_the_second_takes_over(shells, tmp_path
 
     of_second = [*(f"b-{number}" for number in range(2 * count + 1)), "b-last"]
     assert (shown(on_first), shown(on_second)) == (["a-0", "a-last"], of_second)
-    assert sorted(messages(tmp_path / "all.ndjson")) == sorted(["a-0", "a-last", *of_second])
+    records = read_ndjson(tmp_path / "all.ndjson")
+    lines = sorted(each["message"] for each in records if "cause" not in each)
+    assert lines == sorted(["a-0", "a-last", *of_second]) and len(records) == len(lines) + 2
 
 
 def test_a_second_run_that_ends_first_prints_by_its_own_options(sidecars, logs, tmp_path):
