@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
 
@@ -44,8 +44,9 @@ _AT_A_WORKERS_END = (
 END_BYTES = 8 * KIB
 _TAIL_BYTES = 64 * KIB  # the longest record
 _REPORT_BYTES = 16 * KIB
+_LOG_THEIR_CRASHES = ("raylet", "gcs_server")
 _JOBS_TRIED = 10
-_WROTE_ON_NS = 10 * NS_PER_S
+_WROTE_ON_NS, _AT_EXIT_NS = 10 * NS_PER_S, NS_PER_S
 _WITNESS_FILE = re.compile(
     r"(?:raylet[.\d]*\.out|event_(?:RAYLET|GCS|JOBS)\.log|supervisor-.*|exit\.log)$"
 )
@@ -77,6 +78,13 @@ def may_be_last_words(end: bytes, kind: Kind) -> bool:
     return any(stringzilla.contains(end, each) for each in hints)
 
 
+def has_hints(reader: Reader, kind: Kind, start: int, stop: int) -> bool:
+    """False if `Finder.search` would find nothing. It takes a few milliseconds at most."""
+    witness = ray_reports.WITNESSES.get(stream_fields(reader.stream).get("component", ""))
+    hints = _ANYWHERE if kind == "output" else (*_CRASHES, *(witness.hints if witness else ()))
+    return kind != "worker" and next(passages.hits(reader, start, stop, hints), None) is not None
+
+
 class Files(NamedTuple):
     """What a volume, a bucket and the sidecar each know of their files."""
 
@@ -87,7 +95,7 @@ class Files(NamedTuple):
 
 class Finder:
     def __init__(self, settings: Settings, files: Files) -> None:
-        self.exits: Mapping[str, Exit] = {}
+        self.exits: dict[str, Exit] = {}
         self._passages = Passages(settings)
         self._files = files
         self._finished_after_ns = int(settings.finished_after * NS_PER_S)
@@ -117,9 +125,7 @@ class Finder:
             whole = said if last >= reader.end else said[:-1]
             reports = [death for each in whole for death in ray_reports.deaths_in(each)]
             yield from self._in_its_zone(reader, reports)
-        if component in ("raylet", "gcs_server") and any(
-            passages.hits(reader, start, stop, _CRASHES)
-        ):
+        if component in _LOG_THEIR_CRASHES and list(passages.hits(reader, start, stop, _CRASHES)):
             # The raylet also quotes its workers' errors, but its own crash ends its log.
             tail = self._passages.tail(reader, _TAIL_BYTES)
             yield from self._own_death(reader, tail)
@@ -147,7 +153,9 @@ class Finder:
             return self._own_death(reader, said)
         # With its status known, `of_exit` tells how the command itself ended.
         others = self._files.of(reader.pod, owners.of_stream(reader.stream))
-        wrote_on = any(each.written_ns > reader.written_ns + _WROTE_ON_NS for each in others)
+        # Python flushes stdout at its exit, unless `exec` has made it unbuffered.
+        slack_ns = _AT_EXIT_NS if "pid" in stream_fields(reader.stream) else _WROTE_ON_NS
+        wrote_on = any(each.written_ns > reader.written_ns + slack_ns for each in others)
         return self._in_output(reader, said, has_ended=not (wrote_on or self._exit_of(reader)))
 
     def _own_death(self, reader: Reader, said: list[Said]) -> list[Death]:
@@ -252,7 +260,7 @@ class Finder:
         """The two files' lines cannot be put in order, so each gives half."""
         others = [each for each in self._files.of(main.pod, owner) if each.end and each is not main]
         others = [each for each in others if each.stream.id != main.stream.id]
-        if not others or death.writer.get("component") in ("raylet", "gcs_server"):
+        if not others or death.writer.get("component") in _LOG_THEIR_CRASHES:
             return
         other = max(others, key=lambda each: each.written_ns)
         said = _since_its_last_task(self._passages.tail(other, END_BYTES))
@@ -274,14 +282,15 @@ def _tells_of_death(line: bytes) -> bool:
     """Some of the hints are everyday words."""
     if any(hint in line for hint in (*_CRASHES, b"Root Cause")):
         return True
-    return any(launchers.ends_in(without_colours(line.decode(errors="replace")).rstrip()))
+    text = without_colours(line.decode(errors="replace")).rstrip()
+    return any(end.is_certain for end in launchers.ends_in(text))
 
 
 def _main(readers: Sequence[Reader]) -> Reader:
     """The file that a crash would be in. Ray's C++ daemons log theirs, and share their stderr."""
 
     def worth(reader: Reader) -> tuple[bool, int]:
-        logs_its_crash = stream_fields(reader.stream).get("component") in ("raylet", "gcs_server")
+        logs_its_crash = stream_fields(reader.stream).get("component") in _LOG_THEIR_CRASHES
         return owners.is_errors(
             reader.stream
         ) != logs_its_crash and reader.end > 0, reader.written_ns

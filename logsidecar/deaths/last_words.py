@@ -12,6 +12,7 @@ from logsidecar.units import NS_PER_S
 
 LAST_LINES = 10
 _MAX_CHARS = 500  # of a line, or a headline
+_MAX_RECORDS = 100
 NEAR_S = 120
 _CHILDS_S = 600
 _NATIVE_STACK = "*** StackTrace Information"
@@ -39,6 +40,7 @@ _AFTERMATH = (
     *("wandb:", "note: ", "Node.js v", "exit status ", "srun: ", "Sentry is ", "Waiting up to "),
     *("Press Ctrl-", "Set the environment variable HYDRA", "Extension modules: "),
 )
+_LONG_MESSAGE = re.compile(r"(?:[.:,]|raise (?:.*\\n.*|[\w.]+\()(?:\n.*){1,8})\Z")
 _BUILD_PATH = re.compile(r"\[[./]\S{1,300}/(?=[\w.]{1,80}:\d+\])")
 _NAMED_PID = re.compile(r"(?:\tpid: |\.__init__\(\) \(pid=|DataLoader worker \(pid )(\d{1,9})")
 
@@ -71,6 +73,8 @@ class Words:
 
     def takes(self, said: Said, symptom: Symptom) -> bool:
         """Whether that is more of the same death."""
+        if len(self.records) >= _MAX_RECORDS:
+            return False
         if self.symptoms[-1].kind == "fragment":
             return not unprefixed(said.text).startswith("Traceback")
         if self.is_complete or not (self.is_fatal or self.looks_fatal):
@@ -93,8 +97,11 @@ class Words:
             self.who.setdefault("rank", int(rank[1]))
         is_dump = traces.FATAL_PYTHON in text
         is_signal = symptom.kind == "signal" and _CRASH_SIGNAL.search(symptom.headline)
-        is_native = said.level == "fatal" and ("aught signal" in text or "] Signal: " in text)
-        self.is_fatal |= bool(child or is_dump or is_signal or is_native or symptom.kind == "abort")
+        is_native = symptom.kind == "abort" or "aught signal" in text or "] Signal: " in text
+        # At a lower level, those are words that any program may log.
+        self.is_fatal |= bool(
+            child or is_dump or is_signal or (is_native and said.level == "fatal")
+        )
         self.is_complete = is_dump or bool(child)
         self.looks_fatal |= bool(
             _UNCAUGHT.match(text)
@@ -110,6 +117,10 @@ class Words:
     @property
     def is_traceback(self) -> bool:
         return any(each.place for each in self.symptoms)
+
+    @property
+    def is_pythons(self) -> bool:
+        return not self.is_fatal and "Traceback (most" in self.records[0].text
 
     @property
     def is_interrupt(self) -> bool:
@@ -129,10 +140,11 @@ class Words:
         cause = causes.named_in(symptom.headline) or self._plain_cause(symptom)
         epochs = [int(each) * NS_PER_S for each in self._received_at()]
         time = (epochs[0], Dating.EPOCH) if epochs else (first.time_ns, first.dating)
-        headline, evidence = _BUILD_PATH.sub("[", symptom.headline)[:_MAX_CHARS], [first.evidence]
+        headline, evidence = _cut(_BUILD_PATH.sub("[", symptom.headline)), [first.evidence]
         death = Death(cause, headline, Weight.OWN_WORDS, *time, first.written_ns, {}, evidence)
         places = [symptom.place, *(each.place for each in self.symptoms)]
-        death.place = max(places, key=lambda each: (" in " in each, bool(each)))[:_MAX_CHARS]
+        death.place = max(places, key=lambda each: (" in " in each, bool(each)))
+        death.place, death.first_line = _cut(death.place), _cut(first.text.partition("\n")[0])
         death.writer, death.pod, death.blame = dict(self.who), first.reader.pod, self._blame(death)
         return death
 
@@ -165,15 +177,27 @@ def _is_last_complaint(text: str) -> bool:
     return bool(notice and notice.level == "fatal")
 
 
+def message_may_go_on(text: str) -> bool:
+    """Later lines of an exception's message look like any others, so this goes by its start."""
+    return bool(_LONG_MESSAGE.search(text[-_MAX_CHARS * 2 :]))
+
+
+def _cut(text: str) -> str:
+    """Between words, as redaction would not know the first half of a secret."""
+    if len(text) <= _MAX_CHARS:
+        return text
+    return text[:_MAX_CHARS].rpartition(" ")[0] + " …"
+
+
 def last_lines(said: Iterable[Said], at_most: int = LAST_LINES) -> list[str]:
     """Of a long record only the first line, and of an error also the last."""
     lines: list[str] = []
     for each in said:
         if each.text.startswith(_CREATION):  # the trace that follows is a record of its own
             continue
-        first, *rest = unprefixed(each.text).strip().split("\n")
+        first, *rest = each.text.strip().split("\n")
         lines += [first, *rest[-1:]] if each.level in ("error", "fatal") else [first]
-    return [line[:_MAX_CHARS] for line in lines if line.strip("^~ ")][-at_most:]
+    return [_cut(line) for line in lines if unprefixed(line).strip("^~ ")][-at_most:]
 
 
 def is_aftermath(said: Said) -> bool:

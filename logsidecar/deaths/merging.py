@@ -6,7 +6,7 @@ from typing import Any
 from logsidecar.deaths.model import Dating, Death, Weight
 from logsidecar.units import NS_PER_S
 
-_IDS = ("pid", "rank", "local_rank")
+IDS = ("pid", "rank", "local_rank")
 _ZONE_STEP_NS = 900 * NS_PER_S
 _SAME_EVENT_NS = 20 * NS_PER_S
 _REPORTED_WITHIN_NS = 60 * NS_PER_S
@@ -23,7 +23,7 @@ def _pairs(one: Mapping[str, Any], other: Mapping[str, Any]) -> list[tuple[Any, 
     """A rank is compared with a local one only where nothing better can be."""
     if not (one and other):
         return []
-    pairs = [(one[key], other[key]) for key in _IDS if key in one and key in other]
+    pairs = [(one[key], other[key]) for key in IDS if key in one and key in other]
     ranks = [each.get("rank", each.get("local_rank")) for each in (one, other)]
     return pairs or ([] if None in ranks else [(ranks[0], ranks[1])])
 
@@ -96,6 +96,7 @@ def absorb(death: Death, other: Death) -> None:
     else:
         first, second = death, other
     death.place = first.place or second.place
+    death.first_line = first.first_line or second.first_line
     death.last_lines = max(first.last_lines, second.last_lines, key=len)
     by_stream = {each.stream: each for each in (*second.evidence, *first.evidence)}
     # In whatever order they were found. Backwards, Ray's names put a worker's files first.
@@ -155,7 +156,7 @@ class Known:
                 self._by_key.pop(key, None)
 
 
-_COMPARED = 200
+_COMPARED = 50
 
 
 def _keys(death: Death) -> list[object]:

@@ -64,6 +64,7 @@ class Death:
     pod: str = ""
     owner: str = ""  # whose files these are, where Ray's names tell: see `owners.py`
     place: str = ""
+    first_line: str = ""  # of its own words
     last_lines: list[str] = field(default_factory=list)
     blame: Blame | None = None
     is_reported: bool = False  # by another than itself

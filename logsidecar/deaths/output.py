@@ -2,135 +2,128 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from logsidecar.deaths import last_words, merging
 from logsidecar.deaths.last_words import NEAR_S, Who, Words, who_wrote
 from logsidecar.deaths.model import Blame, Death, Weight, writer_fields
 from logsidecar.deaths.passages import Said
+from logsidecar.deaths.suspects import Suspect, Suspects, mark_of
 from logsidecar.records.formats import launchers
 from logsidecar.records.symptoms import symptom_of
 
-# Of other lines of its writer's, how many may stand between an error and what ends with it.
-_WITHIN_A_CRASH = _AFTER_A_LOGGED_ERROR = 3
-_AFTER_AN_UNCAUGHT_ERROR = 200
-_WRITERS_KEPT = 256  # the latest ones, among which a report finds its process
+# How many other lines may stand between an error and the end that it explains.
+_OWN_LINES = 3
+_LINES_AT_EXIT = 10
+_OTHER_RANKS_LINES = 200
+_MESSAGE_LINES = 30
 _MAX_RECORDS, _MAX_DEATHS = 6000, 1100  # the last ones of a passage, should it be a flood
-_LOOKED_BACK = 200  # records, for a writer's last lines
+_LOOKED_BACK = 100  # records, for a writer's last lines
 _OF_CHILDREN_TOO = ("session", "submission_id", "host")
 _TORCHRUNS_FILE = re.compile(r"(?:^|/)attempt_\d+/(\d{1,6})/std(?:out|err)\.log$")
-
-
-@dataclass(eq=False)
-class _Suspect:
-    who: Who
-    index: int  # of its first record
-    words: Words | None = None
-    reports: dict[str, Death] = field(default_factory=dict)  # by launcher
-    lines_since: int = 0
-    is_launcher: bool = False
-
-    @property
-    def is_dead(self) -> bool:
-        return bool(self.reports or self.is_launcher or (self.words and self.words.is_fatal))
-
-    def may_have_ended_as(self, report: Death) -> bool:
-        if not all(merging.causes_agree(each, report) for each in self.reports.values()):
-            return False
-        if not self.words:
-            return self.lines_since <= _AFTER_AN_UNCAUGHT_ERROR
-        if not (self.words.is_fatal or self.words.looks_fatal):
-            return self.lines_since <= _AFTER_A_LOGGED_ERROR and report.cause in (
-                "exit",
-                "exception",
-            )
-        # Where nothing says that it failed by itself, the words must be its very last.
-        is_gone = report.weight == Weight.ENDED and report.cause == "killed"
-        is_near = self.lines_since <= (_WITHIN_A_CRASH if is_gone else _AFTER_AN_UNCAUGHT_ERROR)
-        return is_near and merging.causes_agree(self.words.death(), report)
 
 
 class Output:
     def __init__(self, said: Sequence[Said]) -> None:
         self._said = said = said[-_MAX_RECORDS:]
-        self._reporting: set[int] = set()  # the records that are a launcher's
         self._writers = [who_wrote(each.text) for each in said]
-        self._suspects: list[_Suspect] = []
-        self._recent: list[_Suspect] = []  # the latest first
+        self._suspects = Suspects()
+        self._reporting: set[int] = set()  # the records that are a launcher's
+        self._message_lines: dict[object, int] = {}  # by mark: how many more an exception may have
+        self._stopping_since = -_MAX_RECORDS
+        self._reports_left = 3 * _MAX_DEATHS
         for index, each in enumerate(said):
             self._take(index, each, self._writers[index])
         ranks = {who.get("rank", who.get("local_rank")) for who in self._writers}
         self._has_ranks = len(ranks - {None}) > 1
 
     def _take(self, index: int, said: Said, who: Who) -> None:
-        ends = list(launchers.ends_in(said.text))
-        if ends or "closing signal SIG" in said.text:
+        if launchers.STOPS_THE_REST.search(said.text):
             self._reporting.add(index)
+            self._stopping_since = index if "srun" in said.text else self._stopping_since
+            return
+        message_lines = self._message_lines.pop(mark_of(who), 0)
+        ends = list(launchers.ends_in(said.text)) if self._reports_left > 0 else []
         for end in ends:
-            self._report(index, end.launcher, _death_of(end, said))
+            self._report(index, end)
         is_summary = any(end.launcher == "torchrun's summary" for end in ends)
         if said.level in ("error", "fatal") and (is_summary or not ends):
             self._error(index, said, who, is_launcher=is_summary)
+        elif message_lines and not (said.level or said.is_stamped):
+            self._message_lines[mark_of(who)] = message_lines - 1
         elif not (ends or last_words.is_aftermath(said)):
-            for suspect in self._recent:
-                suspect.lines_since += _is_by(suspect.who, who)
-            self._recent = [s for s in self._recent if s.lines_since <= _AFTER_AN_UNCAUGHT_ERROR]
+            self._suspects.count_line(who)
 
     def _error(self, index: int, said: Said, who: Who, *, is_launcher: bool) -> None:
         if not (symptom := symptom_of(said.text)):
             return
-        fresh = Words(dict(who))
+        fresh, suspects = Words(dict(who)), self._suspects
         fresh.add(said, symptom)
-        suspect = next((s for s in self._recent if not merging.conflict(s.who, fresh.who)), None)
-        if suspect and not is_launcher and suspect.lines_since <= _WITHIN_A_CRASH:
+        if fresh.looks_fatal and last_words.message_may_go_on(said.text):
+            self._message_lines[mark_of(who)] = _MESSAGE_LINES
+        suspect = next(iter(suspects.that_may_be(fresh.who)), None)
+        if suspect and not is_launcher and suspects.lines_since(suspect) <= _OWN_LINES:
             if suspect.words and not suspect.reports and suspect.words.takes(said, symptom):
                 suspect.words.add(said, symptom)
-                suspect.who, suspect.lines_since = fresh.who | suspect.who, 0
+                suspects.name(suspect, fresh.who)
+                suspects.restart_count(suspect)
                 return
             # Ray's driver may hear of a death before it is shown the crash.
             if not suspect.words and fresh.is_fatal and "pid" in suspect.who.keys() & who.keys():
-                suspect.words, suspect.who = fresh, fresh.who | suspect.who
+                suspect.words = fresh
+                suspects.name(suspect, fresh.who)
                 return
         if fresh.is_fatal or fresh.looks_fatal or fresh.is_traceback or is_launcher:
-            self._add(_Suspect(fresh.who, index, fresh, is_launcher=is_launcher))
+            suspects.add(Suspect(fresh.who, index, mark_of(who), fresh, is_launcher=is_launcher))
 
-    def _add(self, suspect: _Suspect) -> _Suspect:
-        self._suspects.append(suspect)
-        self._recent = [suspect, *self._recent[:_WRITERS_KEPT]]
-        return suspect
-
-    def _report(self, index: int, launcher: str, report: Death) -> None:
-        who = report.writer
-        if launcher == "SLURM":  # each step and the job tell of it
-            same = [each for each in self._recent if each.who == who]
+    def _report(self, index: int, end: launchers.End) -> None:
+        self._reporting.add(index)
+        self._reports_left -= 1
+        is_stopped = index - self._stopping_since < _OTHER_RANKS_LINES
+        report, who = _death_of(end, self._said[index], is_stopped=is_stopped), end.who
+        same = self._suspects.that_may_be(who)
+        if end.launcher == "SLURM":  # each step and the job tell of it
+            same = [each for each in same if each.who == who]
         else:
-            fitting = (each for each in self._recent if launcher not in each.reports)
-            same = [
-                s
-                for s in fitting
-                if not merging.conflict(s.who, who) and s.may_have_ended_as(report)
-            ]
-        is_torchrun = launcher.startswith("torchrun")
-        same = [each for each in same if not (is_torchrun and each.is_launcher)]
-        same.sort(key=lambda each: not (each.is_launcher or merging.agree(each.who, who)))
-        suspect = same[0] if same else self._add(_Suspect({}, index))
-        suspect.reports[launcher] = report
+            same = [each for each in same if end.launcher not in each.reports]
+            same = [each for each in same if not (each.is_launcher and "torchrun" in end.launcher)]
+            same.sort(key=lambda each: not (each.is_launcher or merging.agree(each.who, who)))
+        lines = _OTHER_RANKS_LINES if end.is_certain else 0
+        suspect = next((each for each in same if self._may_end_as(each, report, lines)), None)
+        if suspect is None:
+            suspect = self._suspects.add(Suspect({}, index, None, is_hearsay=True))
+        suspect.reports[end.launcher] = report
+        suspect.is_hearsay &= not end.is_certain
         if not suspect.is_launcher:
-            suspect.who = who | suspect.who
+            self._suspects.name(suspect, who)
+
+    def _may_end_as(self, suspect: Suspect, report: Death, lines: int) -> bool:
+        """`lines` may have followed words that look fatal."""
+        words, since = suspect.words, self._suspects.lines_since(suspect)
+        if not all(merging.causes_agree(each, report) for each in suspect.reports.values()):
+            return False
+        if not words:
+            return since <= lines
+        is_status = report.cause == "exit" and report.weight == Weight.STATUS
+        if words.is_pythons and is_status and report.headline != launchers.of_status(1)[1]:
+            return False  # an uncaught exception gives no other
+        if not (words.is_fatal or words.looks_fatal):
+            return since <= _OWN_LINES and report.cause in ("exit", "exception")
+        # Where nothing says that it failed by itself, the words must be its very last.
+        is_gone = report.weight == Weight.ENDED and report.cause == "killed"
+        is_near = since <= (_OWN_LINES if is_gone else lines)
+        return is_near and merging.causes_agree(words.death(), report)
 
     def deaths(self, *, has_ended: bool, report: Death | None = None) -> list[Death]:
         """`has_ended`: its writer wrote no more after the passage. `report` says how it ended."""
-        own = self._own(report) if has_ended else None
+        own, suspects = self._own(report) if has_ended else None, self._suspects.all[-_MAX_DEATHS:]
+        # A status that the last words do not fit shows that they were outlived.
+        last = (s for s in suspects if has_ended and (s.who or not report))
+        ended = [s for s in last if self._looks_dead(s) and not self._suspects.lines_since(s)]
         # Only how it ended tells that its earlier tracebacks, which read the same, were deaths too.
-        ended = [
-            each
-            for each in self._suspects
-            if has_ended and each.words and each.words.looks_fatal and not each.lines_since
-        ]
         last_errors = {_error_of(each) for each in (*ended, own) if each and each.words}
         found = {
             each: self._death(each)
-            for each in self._suspects[-_MAX_DEATHS:]
+            for each in suspects
             if each.is_dead or each is own or (each.words and _error_of(each) in last_errors)
             if each.reports or not (each.words and each.words.is_interrupt)
         }
@@ -147,18 +140,22 @@ class Output:
             report.blame = Blame("child", NEAR_S)
         return [*found.values(), report]
 
-    def _own(self, report: Death | None) -> _Suspect | None:
+    def _looks_dead(self, suspect: Suspect) -> bool:
+        is_last_line = suspect.is_hearsay and suspect.index == len(self._said) - 1
+        return is_last_line or bool(suspect.words and suspect.words.looks_fatal)
+
+    def _own(self, report: Death | None) -> Suspect | None:
         """The last one, if it is the process that the file is named for."""
-        for each in self._recent:
-            is_child = "pid" in each.who or (self._has_ranks and each.who)
-            if not (is_child or "name" in each.who):
-                is_last = each.is_dead or bool(each.words and each.words.looks_fatal)
-                fits = each.may_have_ended_as(report) if report else is_last
-                lines = _AFTER_AN_UNCAUGHT_ERROR if report else _WITHIN_A_CRASH * each.is_dead
-                return each if fits and each.lines_since <= lines else None
+        for each in reversed(self._suspects.all):
+            if each.who.keys() & {"pid", "name"} or (self._has_ranks and each.who):
+                continue
+            if report:
+                return each if self._may_end_as(each, report, _LINES_AT_EXIT) else None
+            is_last = self._suspects.lines_since(each) <= _OWN_LINES * each.is_dead
+            return each if is_last and (each.is_dead or self._looks_dead(each)) else None
         return None
 
-    def _death(self, suspect: _Suspect) -> Death:
+    def _death(self, suspect: Suspect) -> Death:
         said = self._said[suspect.index]
         spoken = [suspect.words.death()] if suspect.words else []
         death, *others = [*spoken, *suspect.reports.values()]
@@ -180,31 +177,36 @@ class Output:
 
     def _lines_before(self, index: int, who: Who) -> list[str]:
         """Where a launcher marks each writer's lines, the writer's alone."""
-        earlier = sorted({*range(max(index - _LOOKED_BACK, 0), index)} - self._reporting)
-        writers, said = self._writers, self._said
-        theirs = [at for at in earlier if not merging.conflict(writers[at], who)]
-        marked = [at for at in theirs if merging.agree(writers[at], who)]
-        if not any(said[at].level not in ("error", "fatal") for at in marked):
-            marked = [at for at in theirs if not who or "pid" not in writers[at]]
-        return last_words.last_lines(said[at] for at in marked[-3 * last_words.LAST_LINES :])
+        earlier = [
+            at for at in range(max(index - _LOOKED_BACK, 0), index) if at not in self._reporting
+        ]
+        writers, said, marks = self._writers, self._said, {who.get(key) for key in merging.IDS}
+        theirs = [
+            at for at in earlier if not (who and writers[at]) or mark_of(writers[at]) in marks
+        ]
+        marked = [at for at in theirs if who and writers[at]]
+        if any(said[at].level not in ("error", "fatal") for at in marked):
+            theirs = marked
+        return last_words.last_lines(said[at] for at in theirs[-2 * last_words.LAST_LINES :])
 
 
-def _is_by(suspect: Who, writer: Who) -> bool:
-    """Without marks, any line may be the suspect's."""
-    return merging.agree(suspect, writer) if writer else not suspect.keys() & {"pid"}
-
-
-def _error_of(suspect: _Suspect) -> tuple[object, ...] | None:
+def _error_of(suspect: Suspect) -> tuple[object, ...] | None:
     words = suspect.words
     return (words.looks_fatal, words.symptoms[0], *sorted(suspect.who.items())) if words else None
 
 
-def _death_of(end: launchers.End, said: Said) -> Death:
+def _death_of(end: launchers.End, said: Said, *, is_stopped: bool) -> Death:
+    """A launcher stops the other ranks when one has failed."""
     weight = Weight.KILLER if end.cause in ("out_of_memory", "time_limit") else Weight.STATUS
     weight = Weight.ENDED if end.summary == launchers.NO_TRACE else weight
     times = said.time_ns, said.dating, said.written_ns
     death = Death(end.cause, end.summary, weight, *times, dict(end.who), [said.evidence])
     death.pod, death.is_reported = said.reader.pod, True
-    if "SIGTERM" in end.summary:  # as a launcher stops the others when one has failed
+    if is_stopped and end.launcher == "srun" and "SIGKILL" in end.summary:
+        death.headline, death.blame = (
+            "Killed by srun, which was ending the step",
+            Blame("peer", NEAR_S),
+        )
+    if "SIGTERM" in end.summary:
         death.blame = Blame("peer", NEAR_S)
     return death

@@ -1,6 +1,7 @@
 """The few passages of a stream that may tell of a death, found without decoding the rest."""
 
 import dataclasses
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ from logsidecar.units import KIB, NS_PER_S
 
 _SEAM_BYTES = 64  # no hint is longer
 _MAX_RANGE_BYTES = 256 * KIB
+_SPACE_AT_LINE_ENDS = re.compile(r"(?<! ) ++\n")
 _SAMPLE_BYTES = 4 * KIB
 
 
@@ -32,6 +34,7 @@ class Said(NamedTuple):
     dating: Dating
     written_ns: int
     fields: dict[str, Any]
+    is_stamped: bool
 
     @property
     def evidence(self) -> Evidence:
@@ -122,7 +125,9 @@ def _said(reader: Reader, run: Records, marks: Sequence[Mark]) -> Iterator[Said]
         text = with_details(run.messages[index], extra) if extra else run.messages[index]
         dating = Dating.WRITING if time_ns == written_ns - written_ns % 1000 else Dating.LOCAL
         fields = {**run.common, **extra}
-        yield Said(reader, offset, text, run.levels[index], time_ns, dating, written_ns, fields)
+        times = time_ns, dating, written_ns
+        text = _SPACE_AT_LINE_ENDS.sub("\n", text).rstrip(" ")
+        yield Said(reader, offset, text, run.levels[index], *times, fields, bool(dating))
 
 
 def _no_later_than_the_next_stamp(said: list[Said]) -> list[Said]:

@@ -14,6 +14,7 @@ def to_line(death: Death) -> bytes:
     place = f" at {death.place}" if death.place else ""
     own = {
         "headline": death.headline,
+        "first_line": death.first_line,
         "weight": int(death.weight),
         "time_ns": death.time_ns,
         "written_ns": death.written_ns,

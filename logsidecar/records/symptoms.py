@@ -13,7 +13,8 @@ _SIGNAL = re.compile(
 )
 # As Python, faulthandler and loguru write it, and as rich does.
 _FRAME = re.compile(
-    r'(?m)^(?:[ |>]++File "([^"\n]*)", line (\d+),?| *+[│|] (\S{1,300}):(\d+)) in (\S+)'
+    r'(?m)^(?:[ |>]++File "([^"\n]*)", line (\d+),?| *+[│|] (\S{1,300}):(\d+))'
+    r"(?: in (\S+)|(?(1)$|(?!)))"  # a syntax error is in no function
 )
 _EXCEPTION = re.compile(r"(?m)^(?: +\| |)([A-Za-z_][\w.<>()]*+(?::.*)?)$")
 _INDENTED_EXCEPTION = re.compile(r"(?m)^ ++([\w.]{0,200}(?:Error|Exception)(?::.*)?)$")
@@ -118,7 +119,7 @@ def _place(frames: list[re.Match[str]]) -> str:
     places = [(each[1] or each[3] or "", each[2] or each[4], each[5]) for each in frames]
     own = [each for each in places if "/lib/python" not in each[0]]
     for path, line, function in own or places:
-        return f"{path.rpartition('/')[2]}:{line} in {function}"
+        return f"{path.rpartition('/')[2]}:{line}" + (f" in {function}" if function else "")
     return ""
 
 

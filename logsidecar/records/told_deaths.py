@@ -1,37 +1,69 @@
-"""The lines in which the sidecar tells of deaths, as the notices that a sink gets."""
+"""The lines in which the sidecar tells of deaths, as a sink may see them.
+
+A death quotes other files, and must not show a sink what it is set to hide or to leave out.
+"""
 
 from typing import Any
 
 from logsidecar.globs import Globs
+from logsidecar.records import json_lines
+from logsidecar.records.encoding import dumps
 from logsidecar.records.model import Records
 from logsidecar.records.patterns import GaveUp, UserPattern
+from logsidecar.records.redaction import Redactor
 
 OWN_KEY = "logsidecar"  # what the sidecar needs to read a death back
+_FROM_TEXT = ("place", "name", "follows")
 
 
 def as_notices(records: Records, excluded: Globs | None, dropped: UserPattern | None) -> None:
-    """A death quotes other files, and must not show a sink what it is set to leave out."""
     for index, extra in records.extras.items():
-        if not isinstance((fields := extra.get("fields", {})).get(OWN_KEY), dict):
-            continue
-        notice = {k: v for k, v in fields.items() if k not in (OWN_KEY, "time", "level")}
-        if excluded and any(excluded.match(each) for each in _files(notice)):
-            records.messages[index] = f"a process died: {notice.get('cause')}"
-            notice |= {"summary": notice.get("cause"), "last_lines": []}
-            notice.pop("place", None)
-        if dropped and isinstance(lines := notice.get("last_lines"), list):
-            notice["last_lines"] = [line for line in lines if not _holds(dropped, str(line))]
-        records.extras[index] = notice | {"notice": True}
+        if isinstance((fields := extra.get("fields", {})).get(OWN_KEY), dict):
+            death = _withheld({"message": records.messages[index], **fields}, excluded, dropped)
+            records.messages[index] = death.pop("message")
+            notice = {k: v for k, v in death.items() if k not in (OWN_KEY, "time", "level")}
+            records.extras[index] = notice | {"notice": True}
 
 
-def _files(notice: dict[str, Any]) -> list[str]:
-    evidence = notice.get("evidence")
+def as_upload(data: bytes, excluded: Globs | None, redactor: Redactor | None) -> bytes:
+    """Value by value, as a user's pattern would not match through JSON's escapes."""
+    lines = data.decode(errors="replace").split("\n")
+    deaths = (
+        _withheld(e, excluded, None)
+        for e in json_lines.load_objects(dict(enumerate(lines[:-1]))).values()
+    )
+    return b"".join(dumps(redactor.value(each) if redactor else each) + b"\n" for each in deaths)
+
+
+def _withheld(
+    death: dict[str, Any], excluded: Globs | None, dropped: UserPattern | None
+) -> dict[str, Any]:
+    own = death.get(OWN_KEY, {})
+    said = own.get("headline"), own.get("first_line")
+    if (excluded and any(map(excluded.match, _files(death)))) or any(
+        _holds(dropped, each) for each in said
+    ):
+        cause = death.get("cause")
+        bare: dict[str, Any] = {
+            "message": f"a process died: {cause}",
+            "summary": cause,
+            "last_lines": [],
+        }
+        bare[OWN_KEY] = own | {"headline": cause, "first_line": ""}
+        return {key: value for key, value in death.items() if key not in _FROM_TEXT} | bare
+    if dropped and isinstance(lines := death.get("last_lines"), list):
+        return death | {"last_lines": [line for line in lines if not _holds(dropped, line)]}
+    return death
+
+
+def _files(death: dict[str, Any]) -> list[str]:
+    evidence = death.get("evidence")
     items = evidence if isinstance(evidence, list) else []
     return [str(each.get("file")) for each in items if isinstance(each, dict)]
 
 
-def _holds(pattern: UserPattern, line: str) -> bool:
+def _holds(pattern: UserPattern | None, line: object) -> bool:
     try:
-        return bool(pattern.search(line))
+        return bool(pattern and line and pattern.search(str(line)))
     except GaveUp:
         return False

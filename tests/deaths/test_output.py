@@ -103,6 +103,16 @@ SLURM = {
         "slurmstepd: error: *** STEP 44.0 ON n3 CANCELLED AT 2026-03-01T14:30 DUE TO TIME LIMIT\n",
         [("time_limit", None, False)],
     ),
+    "the step is ended": (
+        "srun: error: n1: task 2: Bus error\nsrun: Terminating StepId=7.0\n"
+        "srun: error: n1: tasks 0-1: Killed\n",
+        [("segfault", 2, False), ("killed", 0, True), ("killed", 1, True)],
+    ),
+    "hundreds of ranks": (
+        "".join(f"{r}: {e}\n" for r in range(320) for e in traceback("KeyError: 1").splitlines())
+        + "srun: error: n1: tasks 0-319: Exited with exit code 1\n",
+        [("exception", rank, False) for rank in range(320)],
+    ),
     "a segfault at shutdown": (
         "done\nsrun: error: node03: task 1: Segmentation fault (core dumped)\n",
         [("segfault", 1, False)],
@@ -139,6 +149,8 @@ def test_sruns_report_joins_the_tasks_own_file(logs):
         "2026-03-01 14:30:05,120 CRITICAL CUDA out of memory, so halving the batch\n",
         "Killed 3 idle workers\nAborted!\ntest_segv: Segmentation fault is expected\n",
         "Check failed: 3 of 9 rows\nnext\n",
+        "2026-03-01 14:30:05,120 ERROR Check failed: disk usage above 80%\n",
+        "status\nKilled\nAborted\nDone\n",
         "Timeout (0:00:05)!\nThread 0x7f (most recent call first):\n"
         '  File "/app/a.py", line 3 in wait\n',
         "*** SIGTERM received at time=1772375405 on cpu 0 ***\nPC: @ 0x7f  (unknown)  wait\n",
@@ -165,6 +177,8 @@ def test_a_traceback_is_no_death_while_its_writer_lives(logs):
             '  File "/app/a.py", line 1\n    def\n       ^\nSyntaxError: invalid syntax\n',
             "exception",
         ),
+        (traceback("OSError: no such model.") + "If it is private, pass a token\n", "exception"),
+        ("Killed\n", "killed"),
         ("free(): invalid pointer\n", "abort"),
         ("free(): invalid pointer\nAborted (core dumped)\n", "abort"),
         ("memory allocation of 4096 bytes failed\n", "out_of_memory"),
@@ -217,7 +231,7 @@ def test_log_text_stays_text(logs):
 
 
 def test_a_flood_of_deaths_is_cut_short_and_says_so(logs):
-    (logs / "a.log").write_text("Killed\n" * 200_000)
+    (logs / "a.log").write_text("run.sh: line 1: 7 Killed  fit\n" * 50_000)
     result = cli("why", logs, "--json")
     assert len(result.stdout.splitlines()) == 1000
     assert "only the latest 1,000 deaths" in result.stderr
@@ -246,6 +260,27 @@ def test_run_records_how_its_command_ended(logs, command, expected, deaths):
         [(expected[0], ["last"])] if expected else []
     )
     assert all(each["summary"].startswith(expected[1]) and each["pid"] for each in found)
+
+
+@pytest.mark.parametrize(("lines", "status"), [(0, 3), (100, "'no config'")])
+def test_a_handled_traceback_is_not_the_cause(logs, lines, status):
+    code = "import sys, traceback\ntry: 1 / 0\nexcept Exception: traceback.print_exc()\n"
+    code += f"sys.stderr.write('step\\n' * {lines}); sys.exit({status})"
+    cli("run", logs, "--", *python(code))
+    assert brief(why(logs)) == [("exit",)]
+
+
+def test_a_syntax_error_has_its_place(found):
+    text = '  File "/app/a.py", line 1\n    def\n       ^\nSyntaxError: invalid syntax\n'
+    assert found(text, "summary", "place") == [
+        ("exception", "SyntaxError: invalid syntax", "a.py:1")
+    ]
+
+
+def test_other_statuses_are_other_entries(logs):
+    for status in (4, 5):
+        cli("run", logs, "--", "sh", "-c", f"exit {status}")
+    assert output("why", logs).count("Exit status") == 2
 
 
 def test_a_command_that_was_asked_to_stop_did_not_die(sidecars, logs):

@@ -107,18 +107,46 @@ def test_a_setting_turns_it_off(node, logs, sink):
     "options",
     [
         {"sink__redact": True},
-        {"sink__drop": "password"},
+        {"sink__drop": r"^\[rank0\]: pass"},
         {"sink__exclude": "a.log"},
         {"sink__omit": "last_lines", "sink__level": "error"},
         {"sink__redact": True, "sink__keep_json": True, "parse": "off", "multiline": "^never"},
     ],
 )
 def test_a_death_shows_a_sink_nothing_that_it_leaves_out(logs, sink, options):
-    (logs / "a.log").write_text("password=hunter2\n" + traceback("KeyError: 1"))
+    cut = "[rank0]: pass " + "x " * 232 + "postgres://bob:hunter22222222222@db\n"
+    (logs / "a.log").write_text(f"{cut}[rank0]: password=hunter2\n" + traceback("KeyError: 1"))
     assert brief(once(logs, sink, **options), "notice") == [("exception", True)]
     assert "hunter2" not in sink.read_text()
     assert ("KeyError" in sink.read_text()) == ("sink__exclude" not in options)
     assert not any(each["unaccounted_bytes"] for each in status_of(logs)["sinks"])
+
+
+def test_a_dropped_crash_is_told_without_its_text(logs, sink):
+    (logs / "a.log").write_text(traceback("KeyError: 'private'"))
+    assert brief(once(logs, sink, sink__drop="^Traceback")) == [("exception",)]
+    assert "private" not in sink.read_text()
+
+
+def test_a_bucket_gets_no_more_of_a_death_than_of_its_file(logs, bucket):
+    (logs / "a.log").write_text('{ "key": "hunter2"\n' + traceback("KeyError: 1"))
+    (logs / "b.log").write_text("hunter2\n" + traceback("OSError: hunter2"))
+    options = {"sink__redact_pattern": '"key": "[^"]*"', "sink__exclude": "b.log"}
+    output("run", logs, "--once", sink=bucket.url, env=bucket.env, **options)
+    assert b"hunter2" not in raw(bucket.url, "deaths", env=bucket.env)
+    assert sorted(each["summary"] for each in why(bucket.url, env=bucket.env)) == [
+        *("KeyError: 1", "exception")
+    ]
+
+
+def test_a_flood_of_crashes_holds_up_no_line(logs, sink, sidecars):
+    sidecar = sidecars.start(logs, sink=sink.as_uri(), drain_timeout="60s").ready()
+    lines = [f"F0301 14:30:05.120345 61 a.cc:8] Check failed: {n % 2}" for n in range(19_000)]
+    append(logs / "a.log", "\n".join(lines) + "\n")
+    assert sidecar.stop() == 0
+    assert [each["message"] for each in read_ndjson(sink) if "cause" not in each] == lines
+    assert 0 < len(told(sink)) <= 1000
+    assert "deaths come too fast" in sidecar.stderr
 
 
 def test_logs_has_the_record_but_not_as_a_file_or_a_second_error(logs, sink):

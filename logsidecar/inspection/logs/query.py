@@ -27,7 +27,7 @@ FIELDS = {
 }
 _MARKED = {"job", "actor", "task"}  # can change within a worker's file
 _BY_PART = ("actor", "task", "session", "pod")  # their names are long
-_CONTROLLERS_COPY = re.compile(r"[A-Z]+ \S+ \S+ controller \d+ -- ")
+_CONTROLLERS_COPY = re.compile(r"[A-Z]{4,8} \S{10} \S{12} controller \d{1,10} -- ")
 _WILDCARD = re.compile(r"[*?\[]")
 
 

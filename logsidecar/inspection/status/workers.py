@@ -102,7 +102,8 @@ def _document(
         **writer,
         "files": files,
         "bytes_per_second": round(recent / BUSY_WINDOW_S, 1),
-        "last_line": last and "".join(last_words.last_lines([last], at_most=1)),
+        "last_line": last
+        and last_words.unprefixed("".join(last_words.last_lines([last], at_most=1))),
         "last_line_seconds_ago": last and round(max(now_ns - last.written_ns, 0) / NS_PER_S, 1),
     }
 

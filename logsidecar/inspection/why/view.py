@@ -60,7 +60,8 @@ def _likeness(death: Death) -> object:
     """The same for a crash loop's deaths, and for ranks that fail in one way."""
     # Ray names each try of a job anew.
     name = "job" if death.writer.get("component") == "job_driver" and death.place else death.name
-    return without_numbers(name), death.cause, without_numbers(death.headline), death.place
+    headline = death.headline if death.cause == "exit" else without_numbers(death.headline)
+    return without_numbers(name), death.cause, headline, death.place
 
 
 def _title(deaths: list[Death], terminal: Terminal, zone: tzinfo | None, width: int) -> str:

@@ -103,8 +103,8 @@ REPORTS = (
         "the shell",
         tuple(words for words in causes.SIGNAL_WORDS if words != "Terminated"),
         rf"^(?:\d{{1,5}}: |)(?:[^\s:]{{1,200}}+: line \d++: ++(?P<pid>{_NUMBER}) (?=[A-Z])|)"
-        rf"(?P<words>(?!Terminated){_WORDS})(?:: \d++)?(?: ++\(core dumped\))?"
-        r"(?(pid) *+(?P<name>.{0,60})|$)",
+        rf"(?P<words>(?!Terminated){_WORDS})(?:: \d++)?(?P<core> ++\(core dumped\))?"
+        r"(?(pid) *+(?P<name>\S{0,40}(?: [\w./-]{1,60}\.py)?)|$)",
         ("run.sh: line 7:  3188 Killed                  python fit.py", "Bus error (core dumped)"),
     ),
     Report(
@@ -117,6 +117,7 @@ REPORTS = (
     ),
 )
 HINTS = tuple(dict.fromkeys(hint for each in REPORTS for hint in each.hints))
+STOPS_THE_REST = re.compile(r"srun: (?:Terminating|Force Term|Job step aborted)|closing signal SIG")
 NO_TRACE = "Ended from outside, and left no trace"
 
 
@@ -125,6 +126,7 @@ class End(NamedTuple):
     cause: Cause
     summary: str
     who: dict[str, int | str]
+    is_certain: bool  # unlike a bare `Killed`, which a program might print too
 
 
 def of_status(status: int) -> tuple[Cause, str]:
@@ -171,8 +173,10 @@ def _ends(report: Report, groups: dict[str, str]) -> Iterator[End]:
     who |= {key: int(groups[key]) for key in ("pid", "rank", "local_rank") if key in groups}
     if report.launcher == "SLURM":
         who["name"] = f"job {who['name']}"
+    is_certain = report.launcher != "the shell" or "pid" in groups or "core" in groups
     for rank in _ranks(groups["ranks"]) if "ranks" in groups else (None,):
-        yield End(report.launcher, cause, summary, who if rank is None else who | {"rank": rank})
+        named = who if rank is None else who | {"rank": rank}
+        yield End(report.launcher, cause, summary, named, is_certain)
 
 
 def _ranks(text: str) -> list[int]:

@@ -16,9 +16,11 @@ from logsidecar.delivery.sink import Batch, Excerpt, Limits, Outage, Receipt, Re
 from logsidecar.delivery.sinks.objects import bucket
 from logsidecar.delivery.sinks.objects.bucket import PACKED, STORE_ERRORS, explain, open_store
 from logsidecar.delivery.sinks.objects.reading import reading_settings
+from logsidecar.names import is_deaths_file
 from logsidecar.records import ndjson
 from logsidecar.records.patterns import reading
 from logsidecar.records.redaction import Redactor, redactor
+from logsidecar.records.told_deaths import as_upload
 from logsidecar.settings import Settings, SettingsError, SinkSettings
 from logsidecar.streams import SegmentBuilder
 from logsidecar.streams.format import Document, PieceHeader
@@ -153,6 +155,8 @@ class ObjectSink(Sink):
             markers = {name: self._redactor.text(value) for name, value in markers.items()}
         for excerpt in excerpts:
             data = _redacted(excerpt, self._redactor) if self._redactor else excerpt.chunk.data
+            if is_deaths_file(first.stream.file) and (self._redactor or self._sink.options.exclude):
+                data = as_upload(excerpt.chunk.data, self._sink.options.exclude, self._redactor)
             builder.write(data)
             size += len(data)
         (stream, file, *_), start = first.stream, first.chunk.offset
