@@ -55,7 +55,8 @@ class Text:
 
     def serve(self, serial: int, level: str = "") -> str:
         stamp, level, _, _ = self._head(level)
-        return f"{level} {stamp} shop_Ranker {self.hex(32)} -- {self.message(serial, 2)}\n"
+        where = f"shop_Ranker kzh3gvme {self.hex(32)}"
+        return f"{level} {stamp} {where} -- {self.message(serial, 2)}\n"
 
     def printed(self, serial: int, level: str = "") -> str:
         return self.python(serial, level) if level else f"{self.message(serial, 8)}\n"
