@@ -22,7 +22,6 @@ _ISO = re.compile(
     rf"\n(?:()({MINUTE}):({SECOND})(?:[.,](\d{{1,6}}+)\d*+|)({ZONE}|)()()$|)",
     re.ASCII | re.MULTILINE,
 )
-_USUAL_STAMPS = re.compile(rf"(?:\n{USUAL_STAMP})++", re.ASCII)
 _EPOCH = re.compile(r"\d{9,19}(?:\.\d{1,9})?", re.ASCII)
 _MONTHS = ("Jan", "Feb", "Mar", "Apr", "May", "Jun", "Jul", "Aug", "Sep", "Oct", "Nov", "Dec")
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})"
@@ -149,11 +148,7 @@ class Clock:
     def read(self, values: list[Any], written: list[str]) -> list[str | None]:
         """The time in each of some fields' values, if it holds one."""
         if set(map(type, values)) == {str}:
-            joined = "\n".join(["", *values])
-            all_usual = _USUAL_STAMPS.fullmatch(joined) and joined.count("\n") == len(values)
-            if all_usual and (usual := self.usual_stamps(values)):
-                return list(usual)
-            rows = _ISO.findall(joined)
+            rows = _ISO.findall("\n".join(["", *values]))
             if len(rows) == len(values):
                 times = zip(self.stamps(rows, written), values, written, strict=True)
                 return [self._read(value, at) if time is at else time for time, value, at in times]

@@ -32,7 +32,10 @@ def dumps(value: Any) -> bytes:
 
 
 def ndjson(records: Sequence[Records]) -> bytes:
-    encoded = b"".join(map(_lines, filter(None, records)))
+    return b"".join(map(_lines, filter(None, records)))
+
+
+def _safe(encoded: bytes) -> bytes:
     for first_byte, pattern in _UNSAFE:
         at = encoded.find(first_byte)
         # One pass for each kind of character, as `sub` takes over 100 bytes for each match.
@@ -57,20 +60,25 @@ def _lines(run: Records) -> bytes:
         _BEFORE_MESSAGE[level] if same_level else [_BEFORE_MESSAGE[each] for each in run.levels],
     ]
     offset: list[_Column] = [b',"offset":', run.offsets] if run.sends("offset") else []
-    after: list[_Column] = [b'"', *offset, *_endings(run)]
+    own, ending = _endings(run)
+    after: list[_Column] = [b'"', *offset, *own, b"\n"]
     head, tail = _template(before), _template(after)
 
-    separated = orjson.dumps(_SEPARATOR.join(run.messages))[1:-1].replace(b"%", b"%%")
+    separated = _escaped(_SEPARATOR.join(run.messages))
     between = separated.replace(_SEPARATOR.encode(), tail + head)
     if len(between) - len(separated) != (count - 1) * (len(tail + head) - 1):
-        escaped = (orjson.dumps(message)[1:-1].replace(b"%", b"%%") for message in run.messages)
-        between = (tail + head).join(escaped)
+        between = (tail + head).join(map(_escaped, run.messages))
 
     varying = [column for column in (*before, *after) if isinstance(column, list)]
     values: list[object] = [None] * (count * len(varying))
     for position, column in enumerate(varying):
         values[position :: len(varying)] = column
-    return b"".join([head, between, tail]) % tuple(values)
+    # The common fields come last, since they are most of the bytes and each step copies them all.
+    return (b"".join([head, between, tail]) % tuple(values)).replace(b"\n", ending)
+
+
+def _escaped(text: str) -> bytes:
+    return _safe(orjson.dumps(text))[1:-1].replace(b"%", b"%%")
 
 
 def _template(columns: list[_Column]) -> bytes:
@@ -80,32 +88,33 @@ def _template(columns: list[_Column]) -> bytes:
     )
 
 
-def _endings(run: Records) -> list[_Column]:
+def _endings(run: Records) -> tuple[list[_Column], bytes]:
+    """The records' own further fields, and what ends them all."""
     common = run.sent_common
     ending, extras = _members(common) + b"}\n", run.extras
     if not extras:
-        return [ending]
+        return [], ending
     if not (all(extras.values()) and set().union(*extras.values()).isdisjoint(common)):
         merged = ({**common, **extras.get(index, {})} for index in range(len(run)))
-        return [list(map(_members, merged)), b"}\n"]
+        return [list(map(_members, merged))], b"}\n"
     members = _members_of_each(list(extras.values()))
     if list(extras) == list(range(len(run))):
-        return [b",", members, ending]
+        return [b",", members], ending
     encoded = [b""] * len(run)
     for index, each in zip(extras, members, strict=True):
         encoded[index] = b"," + each
-    return [encoded, ending]
+    return [encoded], ending
 
 
 def _members_of_each(objects: list[dict[str, Any]]) -> list[bytes]:
     """In one call, with a line end of its own making between the objects."""
     items: list[Any] = [_LINE_END] * (2 * len(objects) - 1)
     items[::2] = objects
-    return [each[2:-3] for each in io.BytesIO(b"," + dumps(items)[1:-1] + b",\n").readlines()]
+    return [each[2:-3] for each in io.BytesIO(b",%b,\n" % _safe(dumps(items))[1:-1]).readlines()]
 
 
 def _members(fields: Any) -> bytes:
-    return b"," + dumps(dict(fields))[1:-1] if fields else b""
+    return b"," + _safe(dumps(dict(fields)))[1:-1] if fields else b""
 
 
 def epoch_ns(records: Records) -> list[int]:

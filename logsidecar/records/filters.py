@@ -1,7 +1,7 @@
 """Applies one sink's choice of records."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from itertools import pairwise
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 from logsidecar.records.levels import RANKS
@@ -47,7 +47,8 @@ def apply_filters(
     """`end` is the offset after the last record."""
     extras = map(records.extras.get, range(len(records)))
     columns = (records.offsets, records.messages, records.times, records.levels, extras)
-    rows: Iterable[Row] = map(Row._make, zip(*columns, strict=True))
+    # As `Row._make`, without a call of Python's for each.
+    given = rows = list(map(tuple.__new__, repeat(Row), zip(*columns, strict=True)))
     if level := options.level:
         rows = [row for row in rows if RANKS[row.level] >= RANKS[level]]
     verdicts = {}
@@ -55,23 +56,26 @@ def apply_filters(
         rows, verdicts[name] = _matching(rows, pattern, name == "MATCH", state.get(name, True))
     places = state.get("DEDUPLICATE", {})
     if without_copies:
-        rows, places = without_copies(list(rows), places)
+        rows, places = without_copies(rows, places)
     counters: dict[str, Repeats | RateLimit] = {}
     if options.repeats:
         counters["REPEATS"] = Repeats(options.repeats, state.get("REPEATS", {}), timing)
     if options.rate_limit:
         counters["RATE_LIMIT"] = RateLimit(options.rate_limit, state.get("RATE_LIMIT", {}), timing)
     for counter in counters.values():
-        rows = counter.filter(rows)
-    kept = [*_untold(options, state, timing), *rows]
+        rows = list(counter.filter(rows))
+    rows = [*_untold(options, state, timing), *rows]
 
-    sent = {row.offset for row in kept if not (row.extra and row.extra.get("notice"))}
-    sizes = [stop - start for start, stop in pairwise([*records.offsets, end]) if start not in sent]
+    left, sizes = records, []
+    if rows != given:
+        left = _as_records(records.common, rows)
+        sent = {row.offset for row in rows if not (row.extra and row.extra.get("notice"))}
+        spans = pairwise([*records.offsets, end])
+        sizes = [stop - start for start, stop in spans if start not in sent]
     waits = [each.wake_after_s for each in counters.values() if each.wake_after_s is not None]
     after: dict[str, Any] = {name: each.state for name, each in counters.items()}
     after |= {name: False for name, kept_last in verdicts.items() if not kept_last}
     after |= {"DEDUPLICATE": places} if places else {}
-    left = _as_records(records.common, kept)
     return Filtered(left, after, min(waits, default=None), len(sizes), sum(sizes))
 
 
@@ -79,9 +83,9 @@ def _untold(options: SinkOptions, state: Context, timing: Timing) -> Iterator[Ro
     """The counts that a filter still held when it was turned off."""
     at_once = timing._replace(final=True)
     if "REPEATS" in state and not options.repeats:
-        yield from Repeats(0, state["REPEATS"], at_once).filter(())
+        yield from Repeats(0, state["REPEATS"], at_once).filter([])
     if "RATE_LIMIT" in state and not options.rate_limit:
-        yield from RateLimit(0, state["RATE_LIMIT"], at_once).filter(())
+        yield from RateLimit(0, state["RATE_LIMIT"], at_once).filter([])
 
 
 def _matching(

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from logsidecar.records.formats import deaths, heads, prefixes, traces
 from logsidecar.records.formats.prefixes import prefix_of, without_count
+from logsidecar.records.json_lines import all_begin_with_a_brace
 from logsidecar.records.levels import RANKS, level_of
 from logsidecar.records.lines import Lines
 from logsidecar.records.patterns import UserPattern
@@ -87,9 +88,12 @@ class Traces:
         self._custom = custom
 
     def candidates(self, lines: Lines) -> list[int]:
+        picked = [len(lines.texts) - 1]
+        if not all_begin_with_a_brace(lines.joined, len(lines.texts)):  # no trace opens so
+            picked += lines.indexes(match.start() for match in _STARTS.finditer(lines.joined))
+            picked += lines.containing(_HINTS)
         found: set[int] = set()
-        starts = lines.indexes(match.start() for match in _STARTS.finditer(lines.joined))
-        for index in (*starts, *lines.containing(_HINTS), len(lines.texts) - 1):
+        for index in picked:
             found.update(range(max(index - 2, 0), index + 1))
         return sorted(found)
 

@@ -6,11 +6,17 @@ from itertools import chain
 from typing import Any
 
 import orjson
+import stringzilla
 
 # Back ends refuse much deeper values, so such a line stays text.
 MAX_DEPTH = 30
 _AS_ZEROS = bytes.maketrans(b"-123456789", b"0" * 10)
 _BEYOND_64_BITS = b"0" * 20
+
+
+def all_begin_with_a_brace(joined: str, count: int) -> bool:
+    """Of that many lines, each after a newline."""
+    return joined.startswith("\n{") and stringzilla.count(joined, "\n{") == count
 
 
 def load_objects(lines: dict[int, str]) -> dict[int, dict[str, Any]]:
@@ -19,13 +25,12 @@ def load_objects(lines: dict[int, str]) -> dict[int, dict[str, Any]]:
         objects = dict(zip(lines, map(orjson.loads, lines.values()), strict=True))
     except orjson.JSONDecodeError:
         objects = {index: _load(line) for index, line in lines.items()}
-    kinds = set(map(type, chain.from_iterable(map(dict.values, filter(None, objects.values())))))
-    # Only in these can a value have been rounded, or be deep.
-    text = "" if kinds.isdisjoint((float, dict, list)) else "".join(lines.values())
-    if _may_hold_huge_integer(text):
+    text = "".join(lines.values())
+    if _may_hold_huge_integer(text) and _has_any(objects, float, dict, list):
         huge = (index for index, line in lines.items() if _may_hold_huge_integer(line))
         objects |= {index: _load_exactly(lines[index]) for index in huge}
-    if "[" in text or text.count("{") > len(lines):
+    may_nest = "[" in text or stringzilla.count(text, "{") > len(lines)
+    if may_nest and _has_any(objects, dict, list):
         for index, line in lines.items():
             if line.count("[") + line.count("{") > MAX_DEPTH and _too_deep(objects[index] or {}):
                 objects[index] = None
@@ -34,9 +39,15 @@ def load_objects(lines: dict[int, str]) -> dict[int, dict[str, Any]]:
     return {index: value for index, value in objects.items() if value}
 
 
+def _has_any(objects: dict[int, Any], *kinds: type) -> bool:
+    values = chain.from_iterable(map(dict.values, filter(None, objects.values())))
+    return not set(map(type, values)).isdisjoint(kinds)
+
+
 def _may_hold_huge_integer(text: str) -> bool:
     """orjson would round one to a float."""
-    return _BEYOND_64_BITS in text.encode().translate(_AS_ZEROS)
+    zeros = stringzilla.translate(text.encode(), _AS_ZEROS)
+    return bool(stringzilla.contains(zeros, _BEYOND_64_BITS))
 
 
 def _load(line: str) -> Any:

@@ -1,15 +1,17 @@
 """Splits UTF-8 into lines of clean text, each with its offset."""
 
 import codecs
+import io
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, compress, islice
 
 import stringzilla
 
+from logsidecar.records.hints import as_ascii, positions
 from logsidecar.records.model import CHUNK_RECORDS, MAX_RECORD_BYTES, Context, Part, Timing
 
 HALF_LINE_SILENCE_S = 3.0
@@ -44,11 +46,22 @@ class Lines:
         """The texts, each after a newline, for searching all of them in one pass."""
         return "\n".join(["", *self.texts])
 
-    def containing(self, hints: Iterable[str]) -> set[int]:
+    @cached_property
+    def ascii(self) -> bytes:
+        return as_ascii(self.joined)
+
+    def keep(self, kept: Sequence[bool]) -> None:
+        """Removes the other lines, and takes note of any change to the texts."""
+        self.texts, self.offsets = (
+            list(compress(self.texts, kept)),
+            list(compress(self.offsets, kept)),
+        )
+        del self.joined, self.ascii
+
+    def containing(self, hints: Sequence[str]) -> set[int]:
         """The indexes of the lines that hold any of the hints."""
-        # That test is many times as fast as `find`, and most hints are in no line.
-        present = (hint for hint in hints if stringzilla.contains(self.joined, hint))
-        return {index for hint in present for index in self.indexes(self._find(hint))}
+        found = sorted(positions(self.ascii, hints))
+        return set(self.indexes(found) if found else ())
 
     def indexes(self, positions: Iterable[int]) -> Iterator[int]:
         """The line at each of some ascending positions in `joined`."""
@@ -59,15 +72,9 @@ class Lines:
             return
         index, counted = -1, 0
         for position in positions:
-            index += self.joined.count("\n", counted, position + 1)
+            index += stringzilla.count(self.ascii, "\n", counted, position + 1)
             counted = position + 1
             yield index
-
-    def _find(self, hint: str) -> Iterator[int]:
-        position = self.joined.find(hint)
-        while position >= 0:
-            yield position
-            position = self.joined.find(hint, position + len(hint))
 
 
 def without_colours(text: str) -> str:
@@ -75,7 +82,7 @@ def without_colours(text: str) -> str:
 
 
 def split_lines(data: bytes, offset: int, state: Context, timing: Timing) -> Lines:
-    if b"\x1b" in data:
+    if stringzilla.contains(data, _UP_AND_DOWN):
         data = data.replace(_UP_AND_DOWN, b"\r" * len(_UP_AND_DOWN))
     lines = (None if state else _ordinary_lines(data, offset)) or Lines(end=offset)
     if lines.end < offset + len(data) or state:
@@ -92,13 +99,9 @@ def _ordinary_lines(data: bytes, offset: int) -> Lines | None:
     if returns and data.count(b"\r", 0, end) != data.count(b"\r\n", 0, end):
         return None
     text = data.decode(errors="replace")
-    if text.isascii() and not returns and "\x1b" not in text:
-        texts = text.split("\n", CHUNK_RECORDS)
-        sizes = [len(line) + 1 for line in texts]
-    else:
-        texts = _clean(text.replace("\r\n", "\n") if returns else text).split("\n", CHUNK_RECORDS)
-        sizes = [len(line) + 1 for line in data.split(b"\n", CHUNK_RECORDS)]
-    del texts[-1], sizes[-1]
+    texts = _clean(text.replace("\r\n", "\n") if returns else text).split("\n", CHUNK_RECORDS)
+    del texts[-1]
+    sizes = map(len, islice(io.BytesIO(data), len(texts)))
     offsets = list(accumulate(sizes, initial=offset))
     return Lines(texts, offsets, end=offsets.pop())
 
@@ -109,7 +112,11 @@ def _may_hold_long_line(data: bytes, end: int) -> bool:
 
 
 def _clean(text: str) -> str:
-    return without_colours(text).replace("\ufeff", "").replace("\0", "")
+    return without_colours(text).replace("\ufeff", "")
+
+
+def _clean_segment(raw: bytes) -> str:
+    return _clean(raw.decode(errors="replace")).replace("\0", "")
 
 
 def _whole_characters(data: bytes) -> bytes:
@@ -177,11 +184,11 @@ class _Scanner:
             raw = _whole_characters(raw)
             self._position += len(raw)
             self._keep_drawn()
-            self._add_part(start, _clean(raw.decode(errors="replace")), continued=True)
+            self._add_part(start, _clean_segment(raw), continued=True)
         return True
 
     def _add(self, start: int, raw: bytes, *, ends_line: bool) -> None:
-        text = _clean(raw.decode(errors="replace"))
+        text = _clean_segment(raw)
         if self._parts_sent:
             self._add_part(start, text, continued=False)
             self._half_sent = not ends_line

@@ -1,7 +1,6 @@
 """Takes Ray's control lines out of a worker's output."""
 
 from collections.abc import Mapping
-from itertools import compress
 
 from logsidecar import ray
 from logsidecar.records.lines import Lines
@@ -25,7 +24,5 @@ def take_markers(lines: Lines, markers: Mapping[str, str]) -> list[Change]:
             if match["name"] and markers.get(match["name"]) != match["value"].strip():
                 markers = {**markers, match["name"]: match["value"].strip()}
                 changes.append((offset, markers))
-    lines.texts = list(compress(lines.texts, kept))
-    lines.offsets = list(compress(lines.offsets, kept))
-    del lines.joined
+    lines.keep(kept)
     return changes

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from itertools import repeat
 from operator import itemgetter
 
 from logsidecar.records import json_lines, keys
@@ -14,16 +13,15 @@ from logsidecar.records.model import Records
 from logsidecar.records.patterns import UserPattern
 
 # Matches at every line, so that one pass gives one `clock.Stamp` for each. The last group is the
-# start of a line that has no ISO stamp in front and needs a closer look.
+# start of a line that has no ISO stamp in front and needs a closer look. A printed dict needs none.
 _HEAD = re.compile(
     rf"\n{prefixes.RUN}(?:{heads.ISO.pattern}"
-    rf"|(\{{| ++\{{|[\w.@]{{1,40}}+=|(?={heads.OTHER_THAN_ISO}).)|)"
-    r"[^\n]*+",  # which passes over the rest of a line sooner than the search does
+    rf"|(?=(\{{(?!')| ++\{{|[\w.@]{{1,40}}+=|{heads.OTHER_THAN_ISO}))|)",
     re.ASCII,
 )
 # The commonest of those heads, at half the cost. It too matches at every line.
 _USUAL_HEAD = re.compile(
-    rf"(?a)\n(?:\[?+({USUAL_STAMP}){heads.GAP}++([DIWECF](?= \d++ \d++\])|{heads.UPPER})\b|)[^\n]*+"
+    rf"(?a)\n(?:\[?+({USUAL_STAMP}){heads.GAP}++([DIWECF](?= \d++ \d++\])|{heads.UPPER})\b|)"
 )
 _PAIR = re.compile(r'(?<!\S)([\w.@]++)=(?:"((?:[^"\\]++|\\.)*+)"?|(\S*+))')
 _LOGFMT_KEYS = keys.TIME_KEYS + keys.LEVEL_KEYS + keys.TRACE_KEYS + keys.SPAN_KEYS
@@ -39,20 +37,20 @@ def parse(
     `joined` is the messages, each after a newline.
     """
     messages, written = records.messages, records.times
-    if messages[0].startswith("{") and all(map(str.startswith, messages, repeat("{"))):
+    if json_lines.all_begin_with_a_brace(joined, len(messages)):
         others = dict.fromkeys(range(len(messages)), "{")
     elif (rest := _parse_usual(records, joined, clock)) is None:
         records.times, records.levels, others = _read_heads(joined, written, clock)
     else:
         joined = "".join(f"\n{messages[index]}" for index in rest)
         times, levels, others = _read_heads(joined, [written[index] for index in rest], clock)
-        others = {rest[position]: last for position, last in others.items()}
+        others = {rest[position]: start for position, start in others.items()}
         for index, time, level in zip(rest, times, levels, strict=True):
             records.times[index], records.levels[index] = time, level
     if custom:
         matches = enumerate(map(custom.find, messages))
         groups = {index: _named_groups(match) for index, match in matches if match}
-        others = {index: last for index, last in others.items() if index not in groups}
+        others = {index: start for index, start in others.items() if index not in groups}
         named = keys.Keyed(records, groups)
         named.keep_as_fields()
         named.read(clock)
@@ -62,7 +60,8 @@ def parse(
 
 def _parse_usual(records: Records, joined: str, clock: Clock) -> list[int] | None:
     """Returns the indexes that are left to do, or None if it has done nothing."""
-    count = len(records)
+    if (count := len(records)) < _SAMPLES:
+        return None
     samples = ["", *records.messages[:: count // _SAMPLES + 1]]
     found = [stamp for stamp, _ in _USUAL_HEAD.findall("\n".join(samples)) if stamp]
     if 4 * len(found) < 3 * (len(samples) - 1):
@@ -84,14 +83,14 @@ def _read_heads(
     """Each line's time and level, and the lines that need a closer look."""
     heads, level_named = _HEAD.findall(joined), BY_NAME.get
     levels = [level_named(head[0] or head[5]) for head in heads]
-    others = {index: head[6][-1] for index, head in enumerate(heads) if head[6]}
+    others = {index: head[6] for index, head in enumerate(heads) if head[6]}
     return clock.stamps(heads, written), levels, others
 
 
 def _parse_others(records: Records, others: dict[int, str], clock: Clock, keep_json: bool) -> None:
-    """`others` has the last character of how each of these lines starts."""
+    """`others` has how each of these lines starts."""
     messages = records.messages
-    braced = {index: messages[index] for index, last in others.items() if last == "{"}
+    braced = {index: messages[index] for index, start in others.items() if start[-1] == "{"}
     if braced:
         before = {at: prefix_of(line) for at, line in braced.items() if line[0] != "{"}
         braced |= {at: braced[at][len(prefix) :] for at, prefix in before.items()}
@@ -102,11 +101,12 @@ def _parse_others(records: Records, others: dict[int, str], clock: Clock, keep_j
         objects.read(clock)
     if len(braced) == len(others):
         return
+    _parse_heads(
+        records, {at: start for at, start in others.items() if start[-1] not in "{="}, clock
+    )
     logfmt = {}
-    for index, last in others.items():
-        if last not in "{=":
-            _parse_head(records, index, clock)
-        elif last == "=" and _LOGFMT.search(messages[index]):
+    for index, start in others.items():
+        if start[-1] == "=" and _LOGFMT.search(messages[index]):
             pairs = reversed(_PAIR.findall(messages[index]))
             found = {key: quoted or bare for key, quoted, bare in pairs}
             logfmt[index] = {"time": found["t"]} | found if "t" in found else found  # Grafana's
@@ -117,11 +117,19 @@ def _named_groups(match: re.Match[str]) -> dict[str, str]:
     return {name: value for name, value in match.groupdict().items() if value is not None}
 
 
-def _parse_head(records: Records, index: int, clock: Clock) -> None:
-    line, written = records.messages[index], records.times[index]
-    if head := heads.head_of(line, len(prefix_of(line))):
-        records.levels[index] = head.level
-        records.times[index] = clock.of_groups(head.groups, written) or written
+def _parse_heads(records: Records, texts: dict[int, str], clock: Clock) -> None:
+    """Given the text of these lines' heads. Those of one second are mostly alike."""
+    levels, times = records.levels, records.times
+    known: dict[tuple[str, str], tuple[str | None, str]] = {}
+    for index, text in texts.items():
+        line, written = records.messages[index], times[index]
+        if found := known.get((text, written)):
+            levels[index], times[index] = found
+        elif head := heads.head_of(line, len(prefix_of(line))):
+            state, time = clock.state, clock.of_groups(head.groups, written)
+            levels[index], times[index] = head.level, time or written
+            if time and clock.state is state:  # in a repeated hour, the order of lines decides
+                known[text, written] = head.level, time
 
 
 def note_deaths(records: Records, indexes: Iterable[int]) -> None:

@@ -2,7 +2,8 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
+from functools import cached_property
 from typing import Any
 
 from logsidecar import ray
@@ -51,6 +52,17 @@ class Pipeline:
         self.has_user_patterns = bool(sink.options.redact_pattern) or any(
             isinstance(each, UserPattern) for each in chosen
         )
+
+    @cached_property
+    def likeness(self) -> Hashable | None:
+        """Pipelines that have the same one decode alike. None if counts or time have a say."""
+        if self._filters or self.has_user_patterns:
+            return None
+        settings, options = self.settings, self._options
+        labels = tuple((settings.labels or {}).items())
+        excluded = options.exclude and options.exclude.patterns  # from what a death quotes
+        shaping = bool(options.redact), options.omit, bool(options.keep_json), excluded
+        return settings.parse, settings.multiline, settings.timezone, labels, shaping
 
     def wants(self, file: str) -> bool:
         include, exclude = self._options.include, self._options.exclude
@@ -143,7 +155,7 @@ class Pipeline:
         records, after["split"] = assemble(lines, grouped, marks, parse, clock, split, whole)
         after["clock"] = clock.state
         if parse != "off" and (component := stream_fields(stream).get("component")):
-            ray_fields.add_ids(records, lines.joined, component)
+            ray_fields.add_ids(records, lines, component)
 
         decoded = Decoded([], end, {}, wake_after_s)
         if self._redactor:

@@ -1,10 +1,13 @@
 """Masks secrets in text and in the fields of records."""
 
 import re
-from itertools import pairwise
+from bisect import bisect_right
+from itertools import accumulate, pairwise
 from typing import Any
 
-from logsidecar.records import json_lines
+import stringzilla
+
+from logsidecar.records import hints, json_lines
 from logsidecar.records.encoding import dumps
 from logsidecar.records.model import Records
 from logsidecar.records.patterns import GaveUp, UserPattern
@@ -73,12 +76,17 @@ _BUILT_IN = (
     (("-passw", "-secret", "key", "token"), _FLAG),
     (("hf_", *(f"gh{kind}_" for kind in "pousr"), "github_pat_", "sk-"), _KEY),
 )
+# No rule looks at a name that goes on after these, as the `tokens` of a model's every line do.
+_NAME_ENDINGS = {word: re.compile(word.encode() + rb"(?![a-z])") for word in ("key", "token")}
+_HINTS = tuple({hint for own, _ in _BUILT_IN for hint in own} - _NAME_ENDINGS.keys())
+_TO_LOWER = bytes(range(256)).lower()
+_LIKE_ASCII = {"\N{KELVIN SIGN}": "k", "\N{LATIN SMALL LETTER LONG S}": "s"}  # if case is ignored
 
 
 class Redactor:
     def __init__(self, built_in: bool, pattern: UserPattern | None) -> None:
         rules = _BUILT_IN if built_in else ()
-        self._built_in = [(hint, re.compile(regex)) for hints, regex in rules for hint in hints]
+        self._built_in = [(hint, re.compile(regex)) for own, regex in rules for hint in own]
         self._secret_name = re.compile(rf"(?i)(?:{_SECRET_NAME})$" if built_in else "(?!)")
         self._pattern = pattern
 
@@ -116,17 +124,36 @@ class Redactor:
     def redact(self, records: Records, keep_json: bool = False) -> None:
         # A whole JSON line is masked value by value, so that it stays JSON and no escape hides one.
         objects = _take_objects(records) if keep_json else {}
-        lower = "\n".join(records.messages).lower()
-        hinted = [pair for pair in self._built_in if pair[0] in lower]
-        if hinted:
-            records.messages = [_by_rules(message, hinted) for message in records.messages]
+        for index in self._suspects(records.messages):
+            records.messages[index] = _by_rules(records.messages[index], self._built_in)
         if self._pattern:
             records.messages = list(map(self._by_pattern, records.messages))
         for index, fields in objects.items():
             records.messages[index] = dumps(self.value(fields)).decode()
-        for extra in records.extras.values():
+        extras = list(records.extras.values())
+        if not self._pattern:
+            extras = [
+                extras[at] for at in self._suspects([dumps(each).decode() for each in extras])
+            ]
+        for extra in extras:
             for key in extra.keys() - {"part", "continued", "notice"}:
                 extra[key] = self.value(extra[key])
+
+    def _suspects(self, texts: list[str]) -> set[int]:
+        """The indexes of the texts in which a built-in rule may find something."""
+        if not (self._built_in and texts):
+            return set()
+        joined = "\n".join(texts)
+        for other, letter in _LIKE_ASCII.items():
+            if other in joined:
+                joined = joined.replace(other, letter)
+        lower = stringzilla.translate(hints.as_ascii(joined), _TO_LOWER)
+        found = list(hints.positions(lower, _HINTS))
+        for word, at_the_end in _NAME_ENDINGS.items():
+            if stringzilla.contains(lower, word):
+                found += [match.start() for match in at_the_end.finditer(lower)]
+        stops = list(accumulate(len(text) + 1 for text in texts)) if found else []
+        return {bisect_right(stops, position) for position in found}
 
     def _names_a_secret(self, key: str, item: object) -> bool:
         if self._secret_name.search(key):

@@ -1,11 +1,14 @@
 """Replaces floods of records with notices that count them."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from hashlib import blake2b
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 from logsidecar.records.encoding import dumps
+from logsidecar.records.hints import as_ascii
 from logsidecar.records.keys import TIME_KEYS
 from logsidecar.records.model import Context, Timing
 
@@ -18,6 +21,7 @@ _STAMP = re.compile(
     r"\d(?:\d{3}[-/]\d\d[-/]\d\d[ T]\d|)\d:\d\d:\d\d(?:[.,]\d+|)"
     r"|1(?:(?<=ts=1)|(?<=time=1))\d{9}[\d.]*"
 )
+_IN_STAMPS = b"0123456789-/ T:.,?"  # the last stands for the digits of other scripts
 
 
 class Row(NamedTuple):
@@ -68,7 +72,20 @@ class Repeats(_Counter):
         recent = [[key, *seen] for key, seen in self._recent.items()]
         return {"recent": recent, "since_s": self._since_s} if recent else {}
 
-    def filter(self, rows: Iterable[Row]) -> Iterator[Row]:
+    def filter(self, rows: list[Row]) -> list[Row]:
+        kept: list[Row] = []
+        if len(rows) > 2 * MAX_CYCLE_LINES + 1 and not _may_repeat(rows):
+            # The first can repeat lines of the chunk before, and the last are needed for the next.
+            kept += self._count(rows[: MAX_CYCLE_LINES + 1])
+            kept += rows[MAX_CYCLE_LINES + 1 : -MAX_CYCLE_LINES]
+            rows = rows[-MAX_CYCLE_LINES:]
+            self._recent.clear()
+        kept += self._count(rows)
+        if self._timing.final or self.wake_after_s == 0:
+            kept += self._notices()
+        return kept
+
+    def _count(self, rows: list[Row]) -> Iterator[Row]:
         recent, now_s = self._recent, self._now_s
         for row in rows:
             key = _identity(row)
@@ -84,8 +101,6 @@ class Repeats(_Counter):
                 recent[key] = _Seen(excerpt, row.level, 0, row.offset, row.time, now_s)
             if len(recent) > MAX_CYCLE_LINES:
                 del recent[next(iter(recent))]
-        if self._timing.final or self.wake_after_s == 0:
-            yield from self._notices()
 
     def _notices(self) -> Iterator[Row]:
         self._since_s = None
@@ -95,6 +110,24 @@ class Repeats(_Counter):
                 message = f"repeated {seen.repeats} times: {seen.excerpt}"
                 extra = {"notice": True, "fields": {"repeated": seen.repeats}}
                 yield Row(seen.offset, message, seen.time, seen.level, extra)
+
+
+def _may_repeat(rows: list[Row]) -> bool:
+    """False only if each has an identity that none of the few before it has."""
+    if any("part" in extra for extra in filter(None, map(attrgetter("extra"), rows))):
+        return True
+    # Only messages that are alike without any character of a stamp can be alike without the stamp.
+    text = as_ascii("\0".join(map(attrgetter("message"), rows)))
+    rough = text.translate(None, _IN_STAMPS).split(b"\0")
+    if len(rough) != len(rows):
+        return True
+    counts, last_at = Counter(rough), dict[str, int]()
+    for index in [index for index, each in enumerate(rough) if counts[each] > 1]:
+        key = _identity(rows[index])
+        if key in last_at and index - last_at[key] <= MAX_CYCLE_LINES:
+            return True
+        last_at[key] = index
+    return False
 
 
 def _identity(row: Row) -> str:

@@ -35,7 +35,7 @@ _DATE = r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)"
 _NCCL = r"[\w.-]{1,80}+:\d++:\d++ \[\d++\] (?:\S{1,200}+ ){0,2}?NCCL "
 _THEN_LEVEL = (
     # Up to two words, such as a logger's name and a pid, or a thread's name may stand before it.
-    rf"{GAP}++(?:(?:[^\s\[\]|:]{{1,80}}+{GAP}++){{0,2}}?(?:level=|)"
+    rf"{GAP}++(?:level=||(?:[^\s\[\]|:]{{1,80}}+{GAP}++){{1,2}}?(?:level=|)"
     rf"|(?<=\[)[^\]\n]{{1,120}}+\] ++|{_NCCL})"
     rf"(?P<later_level>[DIWECF](?= \d++ \d++\]| [\w./-]{{1,200}}+:\d++\])|{UPPER}"
     rf"|(?<=[\[=\t])(?:{_OTHER_CASE})|(?<=[\dZ\]] )(?:{_OTHER_CASE})(?=:))\b"
@@ -47,7 +47,7 @@ _AT = "14:30:05"
 # Parsing reads this row for a whole chunk at once, by the order of its groups.
 ISO = Head(
     "an ISO stamp",
-    rf"(?:\[?+{_LEVEL}(?:\]?:? ++|:)\[?+|\[?+)(?P<stamp>{MINUTE}):(?P<second>{SECOND})"
+    rf"\[?+(?:|{_LEVEL}(?:\]?:? ++|:)\[?+)(?P<stamp>{MINUTE}):(?P<second>{SECOND})"
     rf"(?:[.,](?P<fraction>\d{{1,6}}+)\d*+|)(?P<zone>{ZONE}|)(?:{_THEN_LEVEL}|)",
     (
         ("[2026-03-01 14:30:05,065 E 270 270] (raylet) main.cc:283: text", "error", _AT),

@@ -39,8 +39,10 @@ _BAR = (
     rf"(?:{_TITLE}|) {{0,2}}+\d{{1,3}}%\|[^|\n]{{0,300}}+\| [^\[\n]{{0,40}}+\[[^\]\n]{{0,300}}+\]"
 )
 _ANY = "|".join((_BAR, *(each.pattern for each in PREFIXES)))
-# The lookahead only rules out most lines sooner.
-RUN = rf"(?:(?=[(\[ \d]|{_TITLE}[ \d]{{3}}%)(?:{_ANY})){{0,6}}+"
+# The lookaheads only rule out most lines sooner.
+RUN = (
+    rf"(?:(?=[(\[ ]|\d{{1,5}}+: |(?=[^%]{{0,67}}+%\|)(?:\d|{_TITLE}[ \d]{{3}}%))(?:{_ANY})){{0,6}}+"
+)
 _RUN, _ONE = re.compile(RUN), re.compile(_ANY)
 _LOGGERS_RANK = re.compile(r"\[rank\d{1,6}\]:$")
 _PID = re.compile(r"pid=(\d{1,10})")
