@@ -1,4 +1,4 @@
-"""When reference cycles are collected.
+"""When reference cycles are collected, and when free memory goes back to the system.
 
 An error forms a cycle with the frames that it passed, and these can hold a whole batch. Python
 counts objects and not bytes, so in a steady state it would collect too late or never.
@@ -8,7 +8,12 @@ import asyncio
 import gc
 import threading
 
+from logsidecar.streams.files import LIBC
+from logsidecar.units import MIB
+
 _EVERY_S = 60
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_KEPT_BYTES = 32 * MIB
 
 # A collection stops every thread, for tens of milliseconds if there are many files.
 put_off = threading.Lock()
@@ -30,7 +35,13 @@ def keep_collecting() -> None:
     def again() -> None:
         later(_EVERY_S, again)
         collect()
+        if trim := getattr(LIBC, "malloc_trim", None):
+            trim(0)
 
+    # glibc would give back each batch's buffers, and have every page faulted in for the next.
+    if mallopt := getattr(LIBC, "mallopt", None):
+        mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
+        mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
     gc.set_threshold(50_000)  # a batch makes many lists, and cycles only when it fails
     later(_EVERY_S, again)
 
