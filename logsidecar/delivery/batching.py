@@ -12,15 +12,16 @@ from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from logsidecar.account import SinkTotals
-from logsidecar.decoding import Decoder, Step
+from logsidecar.decoding import Step
 from logsidecar.delivery.copies.finder import copy_finder
 from logsidecar.delivery.excerpts import WholeLines, excerpt_of
 from logsidecar.delivery.schedule import Schedule
+from logsidecar.delivery.sharing import SharingDecoder
 from logsidecar.delivery.sink import Batch, Excerpt, Sink
 from logsidecar.delivery.sizing import memory_bytes
 from logsidecar.delivery.slow_chunks import GuardedDecoder, NotYet
 from logsidecar.messages import Warnings
-from logsidecar.records import CHUNK_BYTES, Pipeline, Records, Timing, epoch_ns, zones
+from logsidecar.records import CHUNK_BYTES, Decoded, Pipeline, Records, Timing, epoch_ns, zones
 from logsidecar.records.patterns import Allowance
 from logsidecar.streams import Chunk, Cursor, Missing, Reader, Stale, Store, Stream, Unavailable
 from logsidecar.streams.format import InFlight
@@ -31,6 +32,7 @@ logger = logging.getLogger(__name__)
 _zones_told: set[float] = set()  # by any sink
 
 _MAX_RECORDS = 8000
+_BATCHES_AT_ONCE = 1.5  # of all sinks together
 _MAX_MOVES = 2000
 _MAX_TURNS = 4000
 _FILL_WITH_PATTERNS_S = 0.05
@@ -61,6 +63,7 @@ class Draft:
     position: Any = None
     moves: list[Move] = field(default_factory=list)
     records: list[Records] = field(default_factory=list)
+    decoded: list[Decoded] = field(default_factory=list)  # held for other sinks to share
     excerpts: list[Excerpt] = field(default_factory=list)
     cursors: dict[Stream, Cursor] = field(default_factory=dict)  # once it is acknowledged
     counts: SinkTotals = field(default_factory=SinkTotals)
@@ -110,7 +113,7 @@ class Batcher:
         self._woken: set[str] = set()  # for this sink, and not yet read
         self._wanted: set[str] = set()  # found by skimming to go on with a record
         is_guarded = pipeline.has_user_patterns and not sink.raw
-        decoder = GuardedDecoder if is_guarded else WholeLines if sink.raw else Decoder
+        decoder = GuardedDecoder if is_guarded else WholeLines if sink.raw else SharingDecoder
         self._decoder = decoder(pipeline, time.monotonic())
         self._decoder.copies = copy_finder(store, pipeline)
         self._fill_s = _FILL_WITH_PATTERNS_S if is_guarded else math.inf
@@ -171,8 +174,18 @@ class Batcher:
 
     def fill(self, draft: Draft) -> None:
         """Adds up to one batch's worth."""
+        self._catalog.light_sinks.discard(self._name)
         self._fill(draft, (), self._max_records)
+        if self._sink.raw or not draft.is_full:
+            self._catalog.light_sinks.add(self._name)
         self._claim(draft)
+
+    def _share(self) -> float:
+        """Of a whole batch, so that memory does not grow with the sinks that have a backlog."""
+        if self._sink.raw or self._pipeline.sink.options.batch_bytes:
+            return 1
+        busy = self._catalog.sinks.keys() - self._catalog.light_sinks | {self._name}
+        return min(_BATCHES_AT_ONCE / len(busy), 1)
 
     def extend(self, draft: Draft, but_not_of: Container[str], added: int) -> int | None:
         """Adds a chunk's records. Returns the memory `added` so far, or None if it is too much."""
@@ -198,9 +211,10 @@ class Batcher:
         return draft.passed_bytes > 0
 
     def _fill(self, draft: Draft, but_not_of: Container[str], records: int) -> None:
-        max_bytes = self._sink.limits.batch_bytes
+        share = self._share()
+        max_bytes = share * self._sink.limits.batch_bytes
         room = draft.counts.delivered_bytes + max_bytes - min(CHUNK_BYTES, max_bytes // 2)
-        max_records = draft.record_count + records
+        max_records = draft.record_count + share * records
         max_moves, max_filtered = len(draft.moves) + _MAX_MOVES, 4 * max_bytes
         draft.is_full, passed_over, allowance = True, [], Allowance(self._fill_s)
         for _ in range(_MAX_TURNS):
@@ -297,6 +311,7 @@ class Batcher:
         if self._sink.raw or stream in draft.cursors or any(map(len, decoded.records)):
             draft.moves.append(Move(stream.id, "read", start, start + len(data), timing))
             draft.cursors[stream], counts = moved, draft.counts
+            draft.decoded.append(decoded)
         else:
             stream.move_cursor(self._name, moved)
             draft.passed_bytes, counts = draft.passed_bytes + decoded.end - start, self._totals

@@ -1,0 +1,44 @@
+"""Lets sinks that decode alike use the records that one of them still holds in a batch."""
+
+from collections.abc import Hashable
+from dataclasses import dataclass, fields
+from operator import attrgetter
+from weakref import WeakValueDictionary
+
+from logsidecar.decoding import Decoder, Step
+from logsidecar.records import Context, Decoded, Timing
+from logsidecar.streams import Chunk, Reader
+
+
+@dataclass(kw_only=True)
+class _Shared(Decoded):
+    """With what it was decoded from, as a replay has to be given the same."""
+
+    context_before: Context
+    timing: Timing
+
+
+_values = attrgetter(*(each.name for each in fields(Decoded)))
+_held: WeakValueDictionary[Hashable, _Shared] = WeakValueDictionary()
+
+
+class SharingDecoder(Decoder):
+    def decode(self, reader: Reader, context: Context | None, chunk: Chunk, timing: Timing) -> Step:
+        """The step's timing is that of the sink that came first."""
+        if self.copies or (likeness := self.pipeline.likeness) is None:
+            return super().decode(reader, context, chunk, timing)
+        context, end = self._context(reader, context, chunk.offset), chunk.offset + len(chunk.data)
+        has_waited = bool(timing.silent_s or timing.held_s)
+        key = likeness, reader.stream, chunk.offset, end, *chunk.marks, has_waited, timing.final
+        if (shared := _held.get(key)) and shared.context_before == context:
+            return Step(chunk, context, shared.timing, shared)
+        step = super().decode(reader, context, chunk, timing)
+        if has_waited and step.decoded.end < end:  # what is held back is due at another time
+            return step
+        _held[key] = shared = _Shared(*_values(step.decoded), context_before=context, timing=timing)
+        return step._replace(decoded=shared)
+
+    async def decode_again(
+        self, reader: Reader, context: Context | None, chunk: Chunk, timing: Timing
+    ) -> Step:
+        return super().decode(reader, context, chunk, timing)
