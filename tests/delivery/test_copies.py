@@ -196,3 +196,44 @@ def test_live_through_cuts_a_long_gap_and_a_restart(write, sidecars, logs, sink)
     assert sorted(each for each in messages(sink) if "unechoed" not in each) == [
         *("own 0", "own 1", "step 0", "step 1")
     ]
+
+
+@pytest.mark.parametrize("options", [{}, {"keep_json": True}])
+def test_a_trace_that_only_the_copy_has_keeps_it(write, sent, options):
+    trace = 'Traceback (most recent call last):\n  File "a.py", line 1, in f\nKeyError: {}'
+    write(worker(7, "err"), served("both"), trace.format(1), served("alone"))
+    both = as_json("both", 7, exc_text=trace.format(1))
+    write(REPLICA, both, as_json("alone", 7, exc_text=trace.format(2)))
+    assert ["alone" in message for file, message in sent(**options) if file == REPLICA] == [True]
+
+
+@pytest.mark.parametrize("options", [{}, {"level": "info"}])
+def test_many_workers_in_turn(write, sent, options):
+    echoes = []
+    for pid in range(100, 150):
+        lines = [f"step {number} of {pid} {'x' * 60}" for number in range(150)]
+        write(worker(pid, "out"), ":actor_name:Actor", *lines[::2])
+        write(worker(pid, "err"), ":actor_name:Actor", *lines[1::2])
+        echoes.append([echo(pid, line) for line in lines])
+    write(DRIVER, *(line for turn in zip(*echoes, strict=True) for line in turn))
+    assert Counter(file == DRIVER for file, _ in sent(**options)) == {False: 50 * 150}
+
+
+def test_a_restart_in_mid_batch_loses_nothing_though_the_copies_have_changed(
+    write, sidecars, logs, receiver
+):
+    def respond(request):
+        return 413 if len(request.records) > 1 else 503 if b"stuck" in request.body else 200
+
+    lines = [f"{word} {'x' * 5000}" for word in ("late", "first", "stuck")]
+    write(DRIVER, *(echo(7, line) for line in lines))
+    settings = {"dir": logs, "sink": receiver.url, "sink__deduplicate": True}
+    settings["drain_timeout"] = "100ms"
+    receiver.respond = respond
+    sidecar = sidecars.start(**settings).ready()
+    wait_for(lambda: sum(b"stuck" in each.body for each in receiver.requests[3:]) > 2)
+    sidecar.stop()
+    write(worker(7, "out"), lines[0])
+    receiver.respond = lambda request: 200
+    assert cli("run", "--once", **settings).returncode == 0
+    assert {each.removeprefix("(Actor pid=7) ") for each in receiver.messages} == set(lines)

@@ -1,5 +1,6 @@
 """Tells the copies among a chunk's records, for one sink."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
@@ -13,14 +14,17 @@ from logsidecar.delivery.copies.search import Budget, Need, Search
 from logsidecar.names import StreamName
 from logsidecar.records import Context, Pipeline
 from logsidecar.records.filters import WithoutCopies
+from logsidecar.records.patterns import Allowance
 from logsidecar.records.storms import Row
 from logsidecar.streams import Chunk, Reader, Store, Unavailable
 from logsidecar.units import KIB, MIB
 
 # What the searches for one chunk may decode, and how much more for each byte of the chunk.
 _BUDGET_BYTES, _BUDGET_FACTOR = 5 * MIB // 4, 8
+# The CPU time that they may take in a sidecar, whose event loop waits meanwhile.
+_ON_THE_LOOP_S = 0.25
 _MAX_CANDIDATES = 32
-_MAX_PLACES = 512  # they are saved with the cursor
+_MAX_PLACES = 1024  # they are saved with the cursor
 _MARKERS_WITHIN = 16 * KIB
 
 
@@ -41,6 +45,7 @@ class CopyFinder:
         pipeline: Pipeline,
         files: Callable[[], Iterable[File]],
         reader_of: Callable[[str], Reader | None],
+        chunk_s: float = math.inf,
     ) -> None:
         """`files` are those of the copies' own node. `reader_of` takes the id of one."""
         # What a counter leaves out is told in its notice, so such a line is an original too.
@@ -48,6 +53,7 @@ class CopyFinder:
         self._pipeline = Pipeline(pipeline.settings, replace(pipeline.sink, options=options))
         self._files = files
         self._reader_of = reader_of
+        self._chunk_s = chunk_s
         self._tags: dict[str, list[str]] = {}  # by stream
         self._actors: dict[str, str] = {}
 
@@ -70,10 +76,13 @@ class CopyFinder:
         if not of_row:
             return rows, places
         session, _ = ray.locate(stream.first_path) or ("", "")
-        tagged, after = self._tagged(stream.root), dict(places)
-        budget = Budget(_BUDGET_BYTES + _BUDGET_FACTOR * len(chunk.data))
+        tagged = self._tagged(stream.root)
+        after = {original: place for original, place in places.items() if original in self._tags}
+        budget = Budget(_BUDGET_BYTES + _BUDGET_FACTOR * len(chunk.data), Allowance(self._chunk_s))
         copied_ns = chunk.marks[-1][1] if chunk.marks else 0
         for where, needs in filter(itemgetter(1), by_place.items()):
+            if budget.is_spent:
+                break
             search = Search(self._pipeline, needs, budget, by_stamp=where.by_stamp)
             files = [tagged.get(f"{session} {tag}", []) for tag in where.tags]
             search.run(self._originals(files, where.actor, after), copied_ns)
@@ -132,4 +141,5 @@ def copy_finder(store: Store, pipeline: Pipeline) -> CopyFinder | None:
 
     if not pipeline.sink.options.deduplicate:
         return None
-    return CopyFinder(pipeline, lambda: list(store.catalog.streams.values()), reader_of)
+    streams = store.catalog.streams
+    return CopyFinder(pipeline, lambda: list(streams.values()), reader_of, _ON_THE_LOOP_S)

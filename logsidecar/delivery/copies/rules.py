@@ -14,6 +14,7 @@ import orjson
 from logsidecar import ray
 from logsidecar.records.formats.prefixes import without_count
 from logsidecar.records.storms import Row
+from logsidecar.records.text import with_details
 
 # With `ip=` the worker's file is on another node, and the line is all that this one has.
 _LOCAL_WORKER = re.compile(r"\((?:(?!pid=).){0,300}+pid=(\d{1,10})\)(?: |$)")
@@ -95,8 +96,10 @@ def _of_the_driver(row: Row) -> Claim | None:
     lines = row.message.split("\n")
     if not (prefix := _LOCAL_WORKER.match(lines[0])):
         # With a logging configuration the driver adds no prefix.
-        worker = _as_json(row)[1].get("worker_id")
-        return Claim(Where((f"worker {worker}",)), _spelled(row.message)) if worker else None
+        text, fields = _as_json(row)
+        if not (worker := fields.get("worker_id")):
+            return None
+        return Claim(Where((f"worker {worker}",)), _spelled(text if row.extra else row.message))
     # A count also stands for the lines of other workers, which may be on other nodes.
     if not all(line.startswith(prefix[0]) and without_count(line) == line for line in lines):
         return None
@@ -150,13 +153,13 @@ def _spelled(message: str) -> list[tuple[str, ...]]:
 
 
 def _as_json(row: Row) -> tuple[str, Mapping[str, Any]]:
-    """The message and the other keys, whether or not the line has been parsed."""
+    """The message with any trace, and the keys, whether or not the line has been parsed."""
     if row.extra and "fields" in row.extra:
-        return row.message, row.extra["fields"]
+        return with_details(row.message, row.extra), row.extra["fields"]
     if row.message.startswith('{"asctime"'):
         try:
             whole = orjson.loads(row.message)
-            return str(whole["message"]), whole
+            return with_details(str(whole["message"]), {"fields": whole}), whole
         except (ValueError, KeyError):
             pass
     return row.message, {}

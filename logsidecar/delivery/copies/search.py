@@ -7,12 +7,14 @@ import contextlib
 import time
 from bisect import bisect_right
 from collections import defaultdict, deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from logsidecar.delivery.copies.rules import stamp_and_text
 from logsidecar.records import CHUNK_BYTES, Decoded, Pipeline, Timing
+from logsidecar.records.filters import has_filters
 from logsidecar.records.patterns import Allowance, OutOfTime
+from logsidecar.records.text import with_details
 from logsidecar.streams import NOTHING, Missing, Reader, Unavailable
 from logsidecar.units import KIB, NS_PER_S
 
@@ -34,9 +36,12 @@ class Need:
 
 @dataclass(slots=True)
 class Budget:
-    """Of bytes to decode."""
+    left: int  # bytes to decode
+    allowance: Allowance  # for what bytes do not measure, such as opening many segments
 
-    left: int
+    @property
+    def is_spent(self) -> bool:
+        return self.left <= 0 or self.allowance.is_spent
 
 
 class Search:
@@ -56,21 +61,28 @@ class Search:
 
     @property
     def _is_over(self) -> bool:
-        return not self._missing or self._budget.left <= 0
+        return not self._missing or self._budget.is_spent
 
     def run(self, originals: Iterable[tuple[Reader, int]], copied_ns: int) -> None:
         """Each original comes with its place. `copied_ns` is when the copy was written."""
-        size = sum(len(need.spellings[0]) + 1 for need in self._needs)
-        starts, reached = {}, {}
+        size, starts = self._missing_bytes(), {}
         self._want_all()
         # Usually the lines are just the next ones, and the search ends here.
         for reader, place in originals:
-            start = max(place, reader.oldest())
-            self._scan(reader, start, start + size + _LEAST_BYTES, past_others=False)
-            starts[reader] = self.places.get(reader.stream.id, start)
+            starts[reader] = self._compare(reader, max(place, reader.oldest()), size)
             if self._is_over:
                 return
-        size = sum(len(need.spellings[0]) + 1 for need in self._needs if not need.is_found)
+        for reader, start in starts.items():
+            self._scan(reader, start, start + size + _LEAST_BYTES, past_others=False)
+            starts[reader] = self.places.get(reader.stream.id, start)
+        if not self._is_over:
+            self._look_further(starts, copied_ns)
+
+    def _missing_bytes(self) -> int:
+        return sum(len(need.spellings[0]) + 1 for need in self._needs if not need.is_found)
+
+    def _look_further(self, starts: Mapping[Reader, int], copied_ns: int) -> None:
+        size, reached = self._missing_bytes(), {}
         for reader, start in starts.items():
             reached[reader] = self._scan(reader, start, start + 2 * size + _LEAST_BYTES)
         # A line that two files have may have led too far in the wrong one.
@@ -99,6 +111,21 @@ class Search:
             if need.in_any_order and not need.is_found:
                 self._wanted[need.spellings[0]].append(need)
         return bool(self._wanted)
+
+    def _compare(self, reader: Reader, start: int, size: int) -> int:
+        """Takes the next lines as they were written, which spares decoding. Returns the place."""
+        if has_filters(self._pipeline.sink.options) or not reader.seekable:
+            return start  # only decoding tells which of its lines the sink gets
+        with contextlib.suppress(Unavailable):
+            found = reader.read(start, min(size + _LEAST_BYTES, _STEP_BYTES))
+            end = start
+            for line in () if isinstance(found, Missing) else found.data.split(b"\n")[:-1]:
+                end += len(line) + 1
+                if self._take(line.decode(errors="replace")):
+                    self.places[reader.stream.id] = start = end
+                elif line:
+                    break
+        return start
 
     def _scan_before(self, reader: Reader, stop: int, size: int, first: int) -> None:
         """Of the offsets, only `first` is known to begin a line."""
@@ -141,11 +168,15 @@ class Search:
     def _match(self, stream: str, decoded: Decoded, past_others: bool) -> bool:
         """False once it has met a line that is not wanted, unless it may go past those."""
         offsets = [offset for run in decoded.records for offset in run.offsets] + [decoded.end]
-        messages = (message for run in decoded.records for message in run.messages)
+        messages = (
+            with_details(message, run.extras[at]) if at in run.extras else message
+            for run in decoded.records
+            for at, message in enumerate(run.messages)
+        )
         for index, message in enumerate(messages):
             is_begun = is_whole = False
             for line in message.split("\n"):
-                is_whole = self._take(stamp_and_text(line) if self._by_stamp else line)
+                is_whole = self._take(line)
                 is_begun |= is_whole
             if is_begun:  # the rest of a trace may be in the copy's next chunk
                 self.places[stream] = offsets[index + is_whole]
@@ -156,7 +187,7 @@ class Search:
         return True
 
     def _take(self, line: str) -> bool:
-        waiting = self._wanted.get(line)
+        waiting = self._wanted.get(stamp_and_text(line) if self._by_stamp else line)
         while waiting:
             if not (need := waiting.popleft()).is_found:
                 need.is_found, self._missing = True, self._missing - 1
