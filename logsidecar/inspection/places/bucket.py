@@ -5,15 +5,19 @@ import io
 import logging
 import os
 import re
+import time
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO
+from functools import partial
+from typing import IO, TypeVar
 
+from obstore.exceptions import GenericError
 from obstore.store import LocalStore, ObjectStore
 
 from logsidecar.delivery.sinks.objects.bucket import PACKED, STORE_ERRORS, explain, open_store
 from logsidecar.inspection import CannotInspect
+from logsidecar.messages import Warnings
 from logsidecar.names import StreamName
 from logsidecar.seeking import DISORDER_NS
 from logsidecar.settings import SinkOptions, mask_url
@@ -30,6 +34,9 @@ _HEADER_BYTES = 16 * KIB  # nearly always enough
 _PARALLEL_REQUESTS = 16
 _CACHED_BYTES = 64 * MIB
 _CLOCK_SKEW_NS = 900 * NS_PER_S  # S3 refuses a client whose clock is further out
+_FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.1, 1
+
+_T = TypeVar("_T")
 
 
 class BucketReader(Reader):
@@ -72,6 +79,8 @@ class Bucket:
     def __init__(self, url: str, options: SinkOptions, since_ns: int | None) -> None:
         self.where = mask_url(url)
         self.unreadable: set[str] = set()
+        self.patience_s = 0.0  # for how long a read that fails is tried again
+        self._warnings = Warnings(__name__)
         self._url = url.rstrip("/")
         self._since_ns = since_ns
         self._segments = Segments(self._download, redacted=True)
@@ -94,7 +103,7 @@ class Bucket:
         """Reads one header of each stream, for its name, and the rest of those that are wanted."""
         with self._explained():
             if self._unread is None:
-                self._unread = self._list()
+                self._unread = self._patiently(self._list)
                 packed = self._unread.pop(PACKED, [])
                 self._read_headers([*packed, *(keys.pop() for keys in self._unread.values())])
             known = self._readers
@@ -121,11 +130,16 @@ class Bucket:
         return {name: each for name, each in recent.items() if each} or newest
 
     def _read_headers(self, keys: Iterable[str]) -> None:
-        keys = list(keys)
-        with ThreadPoolExecutor(_PARALLEL_REQUESTS) as pool:
-            for key, header in zip(keys, pool.map(self._read_header, keys), strict=True):
-                if header:
+        pool = ThreadPoolExecutor(_PARALLEL_REQUESTS)
+        try:
+            for key, first_try in [(key, pool.submit(self._read_header, key)) for key in keys]:
+                # The waiting is done on this thread, where a signal can end it.
+                is_again = self.patience_s and first_try.exception()
+                read = partial(self._read_header, key) if is_again else first_try.result
+                if header := self._patiently(read):
                     self._enter(key, header)
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _read_header(self, key: str) -> Header | None:
         try:
@@ -155,13 +169,28 @@ class Bucket:
     def _download(self, key: str) -> IO[bytes]:
         if key not in self._downloads:
             with self._explained():
-                content = bytes(self._store.get(key).bytes())
+                content = bytes(self._patiently(lambda: self._store.get(key).bytes()))
             room = _CACHED_BYTES - len(content) - sum(map(len, self._downloads.values()))
             while room < 0 and self._downloads:
                 room += len(self._downloads.popitem(last=False)[1])
             self._downloads[key] = content
         self._downloads.move_to_end(key)
         return io.BytesIO(self._downloads[key])
+
+    def _patiently(self, read: Callable[[], _T]) -> _T:
+        """A missing object and a denied request are other errors, and are not waited for."""
+        deadline, pause_s = None, _FIRST_PAUSE_S
+        while True:
+            try:
+                return read()
+            except GenericError as error:
+                deadline = deadline or time.monotonic() + self.patience_s
+                if time.monotonic() >= deadline:
+                    raise
+                message = f"cannot read {self.where}: {explain(error)}; it is tried again"
+                self._warnings.warn("read", message)
+            time.sleep(pause_s)
+            pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
