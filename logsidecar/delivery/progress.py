@@ -51,16 +51,16 @@ class Progress:
         return None
 
     def note_receipt(self, part: range, receipt: Receipt) -> None:
-        self.mark_done(part)
         self.is_taking = True
         self.refused |= {part[at]: reason for at, reason in receipt.refused.items()}
         self.unnamed_refusals += receipt.unnamed_refusals
         self.unnamed_reason = receipt.unnamed_reason or self.unnamed_reason
+        self.mark_done(part)  # last, since a signal can interrupt `send` anywhere
 
     def blame(self, part: range, receipt: Receipt) -> None:
         """Notes a request of which every record was refused, until `settle_blame`."""
-        self.mark_done(part)
         self._blamed.append((part, receipt))
+        self.mark_done(part)
 
     def settle_blame(self) -> str | None:
         """It stands if the back end takes others. If not, they are left, and this says why."""

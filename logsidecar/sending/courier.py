@@ -80,6 +80,7 @@ class Courier:
         finally:
             task.cancel()
             await asyncio.wait([task])
+            progress.settle_blame()  # or a refused request beside a hung one would pass for sent
 
 
 @contextlib.asynccontextmanager

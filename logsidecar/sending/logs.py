@@ -17,7 +17,7 @@ from logsidecar.sending.courier import Courier, Tally, courier
 from logsidecar.sending.origins import Origin
 from logsidecar.sending.parcels import Parcel, Span
 from logsidecar.settings import SinkSettings
-from logsidecar.streams import Reader
+from logsidecar.streams import EXPIRED, Missing, Reader
 from logsidecar.units import MIB
 
 _MAX_RECORDS, _MAX_PARCELS = 8000, 2000
@@ -44,6 +44,7 @@ class LogSending:
     ) -> None:
         self.outcome = outcome = Outcome()
         self._sink = sink
+        self._gaps = gaps
         self._origins = []
         for settings, readers in origins:
             scanner = parcels.scanner_for(settings, sink, query, gaps)
@@ -79,6 +80,8 @@ class LogSending:
     ) -> Iterator[Parcel]:
         for reader in readers:
             if span := self.outcome.spans.get(reader):
+                if (oldest := reader.oldest()) > span[0]:  # a scan would begin there in silence
+                    self._gaps.note(reader, span[0], Missing(oldest, EXPIRED))
                 yield from of(reader, span)
                 yield Parcel(reader, span[1], 0)
 

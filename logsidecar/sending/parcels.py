@@ -9,10 +9,11 @@ from typing import NamedTuple
 from logsidecar.delivery.copies.finder import CopyFinder
 from logsidecar.delivery.excerpts import WholeLines, excerpt_of
 from logsidecar.delivery.sink import Excerpt
-from logsidecar.inspection.logs.entries import Entry
+from logsidecar.inspection.logs.entries import Entries, Entry
 from logsidecar.inspection.logs.gaps import Gaps
 from logsidecar.inspection.logs.query import Query
 from logsidecar.inspection.logs.scan import Scan, Scanner
+from logsidecar.names import is_deaths_file
 from logsidecar.records import CHUNK_BYTES, Context, Pipeline, Records, Timing, filters, omission
 from logsidecar.records.patterns import reading
 from logsidecar.settings import Settings, SinkOptions, SinkSettings
@@ -47,7 +48,7 @@ def scanner_for(settings: Settings, sink: SinkSettings, query: Query, gaps: Gaps
 
 def can_tell_copies(query: Query) -> bool:
     """Other selectors could pass over an original and take its copy."""
-    return not replace(query, since_ns=None).picks_records
+    return not (query.ties or replace(query, since_ns=None).picks_records)
 
 
 class RecordParcels:
@@ -55,15 +56,18 @@ class RecordParcels:
         self._scanner = scanner
         self._options = sink.options
         self._patterns = filters.patterns_of(sink)
+        self._pipeline = Pipeline(scanner.pipeline.settings, sink)
         self._finder = None
         if sink.options.deduplicate and can_tell_copies(scanner.query):
             by_id = {reader.stream.id: reader for reader in readers}
             files = [_File(key, each.stream.file, each.written_ns) for key, each in by_id.items()]
-            pipeline = Pipeline(scanner.pipeline.settings, sink)
-            self._finder = CopyFinder(pipeline, lambda: files, by_id.get)
+            self._finder = CopyFinder(self._pipeline, lambda: files, by_id.get)
 
     def of(self, reader: Reader, span: Span) -> Iterator[Parcel]:
         entries = Scan(self._scanner, reader, span[0]).entries(span[1])
+        if is_deaths_file(reader.stream.file):
+            yield from self._deaths(reader, list(entries))
+            return
         state: Context = {}
         last = None
         for _, group in groupby(entries, key=lambda entry: id(entry.run)):
@@ -73,6 +77,16 @@ class RecordParcels:
             yield parcel
         if last and state:  # the counts of repeats and of a rate limit
             yield self._filtered(reader, last[0].slice(0, 0), last[1], state, final=True)[0]
+
+    def _deaths(self, reader: Reader, selected: Sequence[Entry]) -> Iterator[Parcel]:
+        """They quote other files, and the sink's own pipeline knows what of that it may get."""
+        source = Entries(self._pipeline, reader, self._scanner.gaps, CHUNK_BYTES)
+        sizes = {each.offset: each.end - each.offset for each in selected}
+        while sizes and (entries := source.read(final=True)) is not None:
+            for each in entries:
+                if size := sizes.pop(each.offset, 0):
+                    yield Parcel(reader, each.end, size, _selected([each]))
+        yield Parcel(reader, source.position, 0, left_out=len(sizes))
 
     def _filtered(
         self, reader: Reader, run: Records, end: int, state: Context, *, final: bool

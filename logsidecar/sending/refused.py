@@ -9,6 +9,7 @@ from typing import IO, Any
 
 from logsidecar.delivery.progress import Progress
 from logsidecar.delivery.sink import Batch
+from logsidecar.names import is_deaths_file
 from logsidecar.records import Records, dumps, omission
 from logsidecar.records.redaction import redactor
 from logsidecar.sending.courier import Courier, Tally, courier
@@ -21,20 +22,23 @@ logger = logging.getLogger(__name__)
 
 _BATCH_BYTES = MIB  # as JSON
 _COLUMNS = ("offset", "message", "time", "level")
-_OF_ONE_RECORD = frozenset(
-    ("fields", "trace_id", "span_id", "request_id", "part", "continued", "notice", "original_time")
-)
+_NOT_COMMON = {
+    *_COLUMNS,
+    *("fields", "trace_id", "span_id", "request_id", "part", "continued", "notice"),
+    *("original_time", "reason"),
+}
 
 Row = dict[str, Any]
 
 
 class RefusedSending:
-    def __init__(self, sink: SinkSettings, settings: Settings) -> None:
+    def __init__(self, sink: SinkSettings, settings: Settings, *, forgets: bool) -> None:
         self.tally = Tally()
         self.files = RefusedFiles(settings.state_dir, sink.name)
         self.has_failed = False  # to read or to change a file
         self._sink = sink
         self._settings = settings
+        self._forgets = forgets
         self._redactor = redactor(sink)
 
     async def run(self, show: Callable[[int], None]) -> None:
@@ -68,16 +72,17 @@ class RefusedSending:
                     self.tally.add(progress)
                     accepted += _accepted(progress)
         finally:
-            if any(accepted):
+            if self._forgets and any(accepted):
                 self.files.keep_only(path, file, lambda at: accepted[at : at + 1] != b"\1")
 
     def _runs(self, rows: Iterable[Row]) -> Iterator[Records]:
         """The filters have let them through once. Redaction and OMIT may be newer."""
         options = self._sink.options
-        for common, alike in groupby(rows, key=_common):
+        for common, alike in groupby(rows, key=self._common):
             members = list(alike)
             offsets, messages, times, levels = ([r.get(c) for r in members] for c in _COLUMNS)
-            own = ({k: v for k, v in row.items() if k in _OF_ONE_RECORD} for row in members)
+            placed = {*common, *_COLUMNS, "reason"}
+            own = ({k: v for k, v in row.items() if k not in placed} for row in members)
             extras = {index: extra for index, extra in enumerate(own) if extra}
             columns: list[Any] = [offsets, messages, times, levels, extras]
             run = Records(common, *columns)
@@ -87,10 +92,13 @@ class RefusedSending:
                 run.common = common | {name: self._redactor.text(common[name]) for name in names}
             yield omission.without(options.omit, run) if options.omit else run
 
-
-def _common(row: Row) -> Row:
-    apart = {*_COLUMNS, *_OF_ONE_RECORD, "reason"}
-    return {key: value for key, value in row.items() if key not in apart}
+    def _common(self, row: Row) -> Row:
+        """Redaction passes over these, and a death's keys quote the logs."""
+        if is_deaths_file(row["file"]):
+            return {
+                k: row[k] for k in ("host", *self._settings.labels, "file", "stream") if k in row
+            }
+        return {key: value for key, value in row.items() if key not in _NOT_COMMON}
 
 
 def _in_batches(rows: Iterable[Row]) -> Iterator[list[Row]]:

@@ -15,6 +15,7 @@ from logsidecar.inspection.logs.gaps import Gaps
 from logsidecar.inspection.logs.hints import hints
 from logsidecar.inspection.logs.query import Filter, Query
 from logsidecar.inspection.logs.search import Place
+from logsidecar.inspection.logs.ties import with_ties
 from logsidecar.inspection.places.volume import Volume
 from logsidecar.messages import StderrHandler
 from logsidecar.records import Pipeline
@@ -26,11 +27,21 @@ from logsidecar.sending.parcels import can_tell_copies
 from logsidecar.sending.refused import RefusedSending
 from logsidecar.settings import Settings, SinkSettings
 from logsidecar.sidecar.progress_bar import progress_bar
+from logsidecar.streams import Missing, Reader
+from logsidecar.streams.state import tables
 from logsidecar.units import count_files, format_size
 
 logger = logging.getLogger(__name__)
 
 _Work = Callable[[Callable[[int], None]], Coroutine[Any, Any, None]]
+
+
+class _Unsent(Gaps):
+    """Bytes that expire before their turn were selected too."""
+
+    def note(self, reader: Reader, offset: int, missing: Missing) -> None:
+        super().note(reader, offset, missing)
+        self.incomplete = True
 
 
 class Session:
@@ -50,7 +61,10 @@ class Session:
         return max(self._statuses)
 
     def send_logs(self, place: Place, query: Query, *, is_here: bool) -> None:
-        settings, gaps = self._settings, Gaps()
+        settings, gaps = self._settings, _Unsent()
+        if hasattr(place, "patience_s"):  # a bucket, whose class only its extra can import
+            place.patience_s = settings.drain_timeout
+        query = with_ties(settings, place, query)
         readers = outputs.without_outputs(place, settings.sinks, place.readers(Filter(query).wants))
         for reader in readers:
             reader.finish_line()
@@ -77,14 +91,19 @@ class Session:
 
     def send_refused(self, volume: Volume) -> None:
         settings = settings_of_volume(self._settings, volume)
+        urls = volume.state.read(tables.meta).get("sinks", {})
         for sink in settings.sinks:
-            sending = RefusedSending(sink, settings)
+            # A copy that goes elsewhere, such as to a terminal, is no delivery.
+            is_theirs = urls.get(sink.name, sink.shown_url) == sink.shown_url
+            sending = RefusedSending(sink, settings, forgets=is_theirs)
             if not sending.files.paths():
                 logger.info("sink %s has set nothing aside in %s", sink.name, settings.state_dir)
                 continue
             self._run(sink, sending.run)
             logger.info("sink %s accepted %s", sink.name, _records(sending.tally.accepted))
             self._tell_of_refusals(sink, sending.tally)
+            if not is_theirs:
+                logger.warning("nothing is forgotten, as they are meant for %s", urls[sink.name])
             if sending.files.paths():
                 logger.info("what is still set aside is in %s", sending.files.pattern)
             if sending.has_failed:

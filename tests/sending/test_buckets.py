@@ -1,15 +1,22 @@
 """`send` from a bucket, after the pod is gone, and to one."""
 
+import http.client
 import shutil
+import time
+from collections import Counter
+from contextlib import closing
 from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 import pytest
 
+from tests.deaths.support import Node, told
 from tests.delivery.sinks.support.loki import loki
 from tests.inspection.support import append, numbered, output, raw, ray_logs, worker
+from tests.sending.test_logs import by_id, send
 from tests.support.hosts import run_as_host
-from tests.support.sidecar import read_ndjson
+from tests.support.receiver import Receiver
+from tests.support.sidecar import messages, read_ndjson
 
 ZONE = "America/Los_Angeles"
 
@@ -70,3 +77,37 @@ def test_a_directory_that_no_sidecar_has_seen_goes_to_a_bucket(bucket, logs):
     (logs / "a.log").write_text("password=abc123\nmore\n")
     output("send", logs, "--sink", bucket.url, "--sink--redact", "true", env=bucket.env)
     assert raw(bucket.url, env=bucket.env) == b"password=[REDACTED]\nmore\n"
+
+
+def test_one_pods_deaths(bucket, tmp_path, sink):
+    for pod in ("head", "gpu-1"):
+        Node(tmp_path / pod, start=int(time.time())).segfault(7, "Trainer", 0)
+        sinks = {"sink": bucket.url, "sink_file": (tmp_path / f"{pod}.ndjson").as_uri()}
+        run_as_host(pod, "run", tmp_path / pod, "--once", env=bucket.env, **sinks)
+    send("--from", bucket.url, "--pod", "gpu", "--sink", sink.as_uri(), env=bucket.env)
+    assert by_id(read_ndjson(sink)) == by_id(read_ndjson(tmp_path / "gpu-1.ndjson"))
+    assert [each["host"] for each in told(sink)] == ["gpu-1"]
+
+
+def passed_on(request, server):
+    with closing(http.client.HTTPConnection(server.removeprefix("http://"))) as connection:
+        connection.request(request.method, request.path, headers=dict(request.headers))
+        answer = connection.getresponse()
+        kept = ("Content-Range", "ETag", "Last-Modified")
+        return answer.status, {k: v for k in kept if (v := answer.getheader(k))}, answer.read()
+
+
+@pytest.mark.parametrize(("patience", "status", "sent"), [("30s", 0, ["one"]), ("1ms", 1, [])])
+def test_a_read_that_fails_is_tried_for_a_while(bucket, logs, sink, patience, status, sent):
+    def respond(request):
+        tries[kind := (request.path, request.headers["Range"])] += 1
+        return 503 if tries[kind] <= 5 else passed_on(request, bucket.server)
+
+    tries = Counter()
+    (logs / "a.log").write_text("one\n")
+    output("run", logs, "--once", sink=bucket.url, env=bucket.env)
+    with Receiver(respond) as flaky:
+        env = bucket.env | {"AWS_ENDPOINT_URL": flaky.url}
+        done = send(bucket.url, sink=sink.as_uri(), drain_timeout=patience, env=env, status=status)
+    assert "it is tried again" in done.stderr
+    assert messages(sink) == sent

@@ -4,13 +4,16 @@ import os
 import pty
 import signal
 import subprocess
+import time
 from collections import Counter
 from itertools import count
 
 import pytest
 
+from tests.deaths.support import JOB, Node, told
 from tests.delivery.sinks.support.servers import Index, call
 from tests.inspection.support import (
+    SMALL_LIMIT,
     append,
     archive,
     fingerprint,
@@ -18,6 +21,7 @@ from tests.inspection.support import (
     numbered,
     ray_logs,
     records,
+    segments,
     stamped,
     worker,
 )
@@ -61,6 +65,7 @@ def test_it_gives_what_the_sidecar_gave_and_changes_nothing(job, sink, tmp_path,
     done = send("--sink", again.as_uri(), dir=job, **options)
     assert by_id(read_ndjson(again)) == by_id(read_ndjson(sink))
     assert f"sent {len(read_ndjson(sink)):,} records" in done.stderr
+    assert "warning" not in done.stderr
     assert fingerprint(job) == before
 
 
@@ -220,3 +225,63 @@ def test_an_index_that_makes_an_object_of_the_host_keeps_its_fields(logs):
     (logs / "a.log").write_text("one\n")
     archive(logs, sink=f"opensearch+{index.server}/{index.name}")
     assert [(each["file"], each["message"]) for each in index.documents()] == [("a.log", "one")]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"exclude": "worker-*"}, {"drop": "^calling"}, {"rate_limit": 1}, {"omit": "summary"}],
+)
+def test_deaths_are_as_the_sidecar_told_them(logs, sink, tmp_path, options):
+    node = Node(logs, start=int(time.time()))
+    node.segfault(7, "Trainer", 0)
+    node.segfault(8, "Loader", 0)
+    options = {f"sink__{name}": value for name, value in options.items()}
+    archive(logs, sink=sink.as_uri(), labels="pod=a", **options)
+    send("deaths", dir=logs, sink=(again := tmp_path / "again").as_uri(), **options)
+    assert told(sink) and by_id(told(again)) == by_id(told(sink))
+
+
+def test_a_death_is_selected_by_its_writer(logs, sink):
+    node = Node(logs, start=int(time.time()))
+    node.segfault(7, "Trainer", 0)
+    node.segfault(8, "Loader", 0)
+    archive(logs)
+    send(logs, "--actor", "Loader", sink=sink.as_uri())
+    assert [each["pid"] for each in told(sink)] == [8]
+    assert by_id(read_ndjson(sink)) == by_id(records(logs, "--actor", "Loader"))
+
+
+@pytest.mark.parametrize("job", [JOB, "fit"])
+def test_either_id_of_a_job_in_the_latest_session(logs, sink, job):
+    node = Node(logs)
+    node.worker(7, "A", "worker\n")
+    node.write("job-driver-fit.log", "(A pid=7) driver\n")
+    (earlier := logs / "session_2025-01-02_03-04-05_000006_7/logs").mkdir(parents=True)
+    (earlier / worker(7)).write_text("earlier\n")
+    send(logs, "--job", job, "--session", "latest", sink=sink.as_uri())
+    assert sorted(messages(sink)) == ["(A pid=7) driver", "worker"]
+
+
+def test_the_controllers_line_is_not_left_out_of_both_its_files(logs, sink):
+    node = Node(logs)
+    line = f"INFO {node.stamp(1)} controller 7 -- Adding 1 replica"
+    node.write("serve/controller_7.log", f"{line}\n")
+    node.worker(7, "ServeController", err=f"{line}\ncrash\n")
+    send(logs, "controller", sink=sink.as_uri(), sink__deduplicate=True)
+    assert messages(sink) == [line, "crash"]
+
+
+@pytest.mark.parametrize("name", ["a.log", "b.log"])
+def test_what_expires_before_its_turn_is_not_passed_over(logs, receiver, sidecars, name):
+    def respond(request):
+        if len(receiver.requests) == 1:
+            sidecars.start(logs, max_age="1ms", **SMALL_LIMIT)
+            wait_for(lambda: not segments(logs))
+        return 200
+
+    for each in {"a.log", name}:
+        (ray_logs(logs) / each).write_bytes(numbered(0, 60_000))
+    archive(logs)
+    receiver.respond = respond
+    done = send(logs, "--sink", receiver.url, status=1)
+    assert f"/{name}, from offset" in done.stderr

@@ -1,11 +1,14 @@
 """`send --refused`."""
 
+import time
+
 import pytest
 
 from logsidecar.streams.refused import RefusedFiles, read_refused
+from tests.deaths.support import SEGFAULT, Node
 from tests.inspection.support import append, archive
 from tests.sending.test_logs import send
-from tests.support.sidecar import wait_for
+from tests.support.sidecar import messages, wait_for
 
 
 def refusing(*words):
@@ -79,3 +82,20 @@ def test_what_a_sidecar_sets_aside_meanwhile_stays(logs, receiver, settings, sid
 
 def test_it_takes_no_selectors(logs):
     assert "--since" in send("--refused", "--since", "1h", dir=logs, status=2).stderr
+
+
+def test_a_copy_that_goes_elsewhere_forgets_nothing(logs, settings, sink):
+    assert "nothing is forgotten" in send("--refused", "--sink", sink.as_uri(), **settings).stderr
+    assert messages(sink) == set_aside(logs) == ["bad", "worse"]
+
+
+def test_newer_redaction_applies_to_what_a_death_quotes(logs, receiver):
+    node = Node(logs, start=int(time.time()))
+    node.segfault(7, "Trainer", 0)
+    node.worker(8, "Other", err=SEGFAULT.format(at=node.start))
+    receiver.respond = refusing(b'["calling the kernel"]')
+    archive(logs, sink=receiver.url, labels="team=ml")
+    first = next(row for each in receiver.requests for row in each.records if row.get("last_lines"))
+    receiver.respond = refusing()
+    send("--refused", dir=logs, sink=receiver.url, sink__redact_pattern="kernel")
+    assert receiver.records[-1] == first | {"last_lines": ["calling the [REDACTED]"]}

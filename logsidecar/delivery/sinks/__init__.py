@@ -76,7 +76,8 @@ def create_sink(sink: SinkSettings, settings: Settings) -> Sink:
     created.limits = created.limits._replace(**given)
     used = f"{_EVERY_SINK} {back_end.options}".split()
     for name, option in SINK_OPTIONS.items():
-        if name not in used and getattr(sink.options, name.lower()) != option.default_value():
+        is_set = getattr(sink.options, name.lower()) not in (None, option.default_value())
+        if is_set and name not in used:
             logger.warning("%s has no effect on a sink of type %s", sink.variable(name), scheme)
     return created
 
