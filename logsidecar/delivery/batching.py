@@ -35,7 +35,7 @@ _MAX_RECORDS = 8000
 _BATCHES_AT_ONCE = 1.5  # of all sinks together
 _MAX_MOVES = 2000
 _MAX_TURNS = 4000
-_FILL_WITH_PATTERNS_S = 0.05
+_COSTLY_FILL_S = 0.05  # with users' patterns or DEDUPLICATE
 _UNAVAILABLE_S = 0.02
 _UNREADABLE_S = 1
 # What a search for a refused record may add to a batch, and one chunk more. Half of it is kept for
@@ -116,7 +116,7 @@ class Batcher:
         decoder = GuardedDecoder if is_guarded else WholeLines if sink.raw else SharingDecoder
         self._decoder = decoder(pipeline, time.monotonic())
         self._decoder.copies = copy_finder(store, pipeline)
-        self._fill_s = _FILL_WITH_PATTERNS_S if is_guarded else math.inf
+        self._fill_s = _COSTLY_FILL_S if is_guarded or self._decoder.copies else math.inf
         self._warnings = Warnings(__name__)
         self.goals: Mapping[str, int] | None = None  # where each live stream ends, while draining
         self.schedule = Schedule(lambda each: each.lag_bytes(name) > 0 or self._is_hidden(each))
