@@ -107,6 +107,7 @@ class SettingsDocument(TypedDict):
     changed_ns: int
     refused: str
     need_restart: list[str]
+    in_force: NotRequired[dict[str, str]]  # for a restart to fall back on; nothing of a sink's
 
 
 class Deaths(TypedDict):
