@@ -2,12 +2,11 @@
 
 import contextlib
 import email.utils
-import io
 import ipaddress
 import logging
 import time
 import urllib.request
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -33,12 +32,13 @@ from logsidecar.delivery.sinks.common.bodies import pack
 from logsidecar.delivery.sinks.common.credentials import Credentials, Login, cannot_connect
 from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S, REMOTE_LIMITS, split_url
 from logsidecar.settings import SettingsError, SinkSettings, mask_url
-from logsidecar.units import MIB
+from logsidecar.units import KIB, MIB
 
 logger = logging.getLogger(__name__)
 
 # Room for a verdict on every record of a batch.
 MAX_ANSWER_BYTES = 16 * MIB
+_SLICE_BYTES = 256 * KIB
 # A server that passes a request on by gRPC gives that limit's error as a 429, 500 or 503.
 _OVER_INNER_LIMIT = b"larger than max"
 
@@ -151,7 +151,9 @@ class HttpSink(Sink):
             )
             self._session = aiohttp.ClientSession(timeout=timeout, cookie_jar=jar)
         try:
-            data = None if method == "HEAD" else io.BytesIO(body)
+            data: object = None if method == "HEAD" else body
+            if len(body) > _SLICE_BYTES:
+                data, options["headers"]["Content-Length"] = _slices(body), str(len(body))
             async with self._session.request(method, address, data=data, **options) as response:
                 return Response(response.status, response.headers, await _read_body(response))
         except TimeoutError:
@@ -216,6 +218,12 @@ class HttpSink(Sink):
             return cannot_connect(server, error.os_error, self.scrub)
         said = self.scrub(getattr(error, "strerror", None) or error)
         return f"request to {server} failed: {said or type(error).__name__}"
+
+
+async def _slices(body: bytes) -> AsyncIterator[memoryview]:
+    """Given in one piece, a body would be copied whole on its way to the socket."""
+    for start in range(0, len(body), _SLICE_BYTES):
+        yield memoryview(body)[start : start + _SLICE_BYTES]
 
 
 async def _read_body(response: aiohttp.ClientResponse) -> bytes:
