@@ -7,6 +7,7 @@ finished files went into a shared segment.
 
 import json
 import shutil
+import socket
 
 import pytest
 
@@ -66,7 +67,9 @@ def test_a_batch_that_the_first_release_had_in_flight_is_sent_again_whole(site, 
     shutil.copytree(fixture / "state", site.state)
     site.once(sink=receiver.url)
     assert receiver.messages[:30] == [f"line {number}" for number in range(30)]
-    assert_same(receiver.records[30:], read_ndjson(fixture / "rest.ndjson"))
+    rest = [dict(record) for record in receiver.records[30:]]
+    assert {record.pop("host") for record in rest} == {socket.gethostname()}  # a later field
+    assert_same(rest, read_ndjson(fixture / "rest.ndjson"))
     assert receiver.messages[-4:] == ["line 59", "half a", " line", "the end"]
     site.assert_no_bad_news()
     status = json.loads(cli("status", site.logs, "--json", "--verify").stdout)

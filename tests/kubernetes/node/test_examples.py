@@ -6,7 +6,7 @@ import pytest
 
 from logsidecar.settings import load_settings
 from tests.kubernetes.pods import sidecar_of
-from tests.kubernetes.tools import K8S, load
+from tests.kubernetes.tools import K8S, load, settings_volume
 from tests.support.writers import assert_same
 
 # The first test also waits for the image and the node.
@@ -130,7 +130,7 @@ def test_a_killed_sidecar_is_restarted_and_goes_on(launch, receiver):
 
 def test_a_volume_in_memory_carries_more_than_it_can_hold(launch, receiver):
     volume = {"name": "logs", "emptyDir": {"medium": "Memory", "sizeLimit": "48Mi"}}
-    pod = launch(example("job.yaml", volumes=[volume]), rotate_bytes="4MiB").ready()
+    pod = launch(example("job.yaml", volumes=[volume, settings_volume()]), rotate_bytes="4MiB").ready()
     assert "the budget is lowered to 32 MiB" in pod.log
     lines = []
     while size(lines) < 56 << 20:
