@@ -8,11 +8,12 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from logsidecar import direct
+from logsidecar.command_input import open_terminal, warn_of_piped_input
 from logsidecar.deaths import exits
 from logsidecar.globs import without_backup_number
 from logsidecar.settings import environment
@@ -32,6 +33,7 @@ FORWARDED_SIGNALS = (
 )
 TERMINAL_SIGNALS = (*_KEYBOARD_SIGNALS, signal.SIGWINCH)
 _TO_THE_GROUP = (*_KEYBOARD_SIGNALS, signal.SIGSTOP, signal.SIGCONT)
+_CONTINUE_AT_EOF = 'read line; kill -s CONT -- "-$0"'
 _STARTING_S = 60  # for which a command may be in the register and have no files yet
 
 
@@ -46,7 +48,8 @@ class Command:
         self, argv: Sequence[str], directory: Path, *, interactive: bool, merges: bool
     ) -> None:
         self.files: list[str] = []  # their names, once it has started
-        self.shares_terminal = interactive and _has_a_terminal()
+        self._terminal = open_terminal() if interactive else None
+        self.shares_terminal = bool(self._terminal)
         self._interactive, self._merges = interactive, merges
         self._made_ns = time.time_ns()
         self._register = exits.register(directory)
@@ -75,7 +78,7 @@ class Command:
         self._stem = stem = direct.file_stem(name, self._child.pid)
         self.files = [f"{stem}.out", *([] if self._merges else [f"{stem}.err"])]
         if not self._interactive:
-            _warn_of_piped_input()
+            warn_of_piped_input()
 
     def is_any_commands(self, file: str) -> bool:
         """Whether a `run -- COMMAND` in this directory wrote it."""
@@ -115,6 +118,19 @@ class Command:
             with suppress(ProcessLookupError, PermissionError):
                 send(self._child.pid, number)
 
+    @contextmanager
+    def stopped(self) -> Iterator[None]:
+        """A helper continues it if the sidecar is killed meanwhile, as no shell knows of it."""
+        assert self._child, "start() comes first"
+        argv = ["/bin/sh", "-c", _CONTINUE_AT_EOF, str(self._child.pid)]
+        with ExitStack() as held:
+            with suppress(OSError):
+                helper = subprocess.Popen(argv, stdin=subprocess.PIPE, start_new_session=True)
+                held.callback(held.enter_context(helper).kill)
+            self.send_signal(signal.SIGSTOP)
+            held.callback(self.send_signal, signal.SIGCONT)
+            yield
+
     async def wait(self) -> int:
         """The exit status, or 128 plus the signal that killed it. Orphans are not waited for."""
         loop = asyncio.get_running_loop()
@@ -139,6 +155,8 @@ class Command:
                 return None
             if pid == child.pid:
                 child.returncode = os.waitstatus_to_exitcode(wait_status)
+                if self._terminal and child.returncode < 0:
+                    self._terminal.restore()
                 # A terminal that it shares sends Ctrl-C past the sidecar.
                 was_asked = self._was_asked_to_stop or self.shares_terminal
                 with suppress(OSError):  # `why` then has only its output to go by
@@ -146,26 +164,3 @@ class Command:
                         self._directory, self._stem, child.returncode, was_asked=was_asked
                     )
         return child.returncode if child.returncode >= 0 else 128 - child.returncode
-
-
-def _has_a_terminal() -> bool:
-    with suppress(OSError):
-        os.close(os.open(os.ctermid(), os.O_RDONLY | os.O_NONBLOCK))
-        return True
-    return False
-
-
-def _warn_of_piped_input() -> None:
-    """Only once there is some, as schedulers and ssh leave a pipe there that stays empty."""
-    loop = asyncio.get_running_loop()
-
-    def look() -> None:
-        loop.remove_reader(0)
-        if direct.has_piped_input():
-            log.warning("%s", direct.IGNORED_INPUT)
-
-    if direct.has_piped_input():
-        look()
-    elif sys.__stdin__ and not os.isatty(0):  # if it was closed, its number is another file's
-        with suppress(OSError):  # a file cannot be waited for
-            loop.add_reader(0, look)

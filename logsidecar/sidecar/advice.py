@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import math
+import os
 import time
 
 from logsidecar import ray
@@ -23,7 +24,7 @@ USE_SEND = "`logsidecar send --sink URL` sends all that it holds, archive includ
 def warn_of_another_state(settings: Settings) -> None:
     """What one sidecar has cut is known only to its own state."""
     usual = settings.dir / STATE_DIR_NAME
-    if settings.state_dir != usual and (usual / DATABASE).exists():
+    if settings.state_dir != usual and os.path.exists(usual / DATABASE):
         other = f"another sidecar has kept state in {usual}"
     elif not settings.rotate_bytes and lock.is_being_rotated(settings.dir):
         other = f"another sidecar is rotating {settings.dir}"

@@ -69,6 +69,8 @@ class Screen:
         stdout = next((sink for sink in settings.sinks if sink.scheme == "stdout"), None)
         options = f"{stdout.variable()}__" if stdout else None
         has_options = options and any(each.variable.startswith(options) for each in settings.given)
+        if stdout and stdout.problem:  # it may lack its redaction
+            return
         if self._command.shares_terminal and os.isatty(1) and not has_options:
             stdout = None
         elif has_sinks or not stdout:

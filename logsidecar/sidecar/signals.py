@@ -1,6 +1,7 @@
 """Signals, and the deadline for exiting. Both have a thread, as the event loop may be busy."""
 
 import asyncio
+import contextlib
 import math
 import signal
 import threading
@@ -43,13 +44,10 @@ def _suspend(command: Command | None) -> None:
 
     The kernel drops a SIGTSTP in that case, and so also for the command in its own session.
     """
-    if command:
-        command.send_signal(signal.SIGSTOP)
-    signal.pthread_kill(threading.get_ident(), signal.SIGTSTP)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTSTP])
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
-    if command:
-        command.send_signal(signal.SIGCONT)
+    with command.stopped() if command else contextlib.nullcontext():
+        signal.pthread_kill(threading.get_ident(), signal.SIGTSTP)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTSTP])
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTSTP])
 
 
 class Shutdown:

@@ -156,6 +156,32 @@ def test_ctrl_z_stops_the_command_too(shell, tmp_path, flags):
     assert shell.run("echo $?") == "7\n"
 
 
+def test_a_stopped_command_goes_on_if_its_sidecar_is_killed(shell, tmp_path):
+    shell.start("logsidecar run -- sh -c '$PYTHON cue.py a 1; echo ended'")
+    shell.until("a-0")
+    shell.type("\x1a")
+    shell.until(PROMPT)
+    wait_for(lambda: state_of_command(tmp_path) == "T", "the command to stop")
+    (tmp_path / "a.end").touch()
+    shell.run("kill -KILL %1")
+    [out] = (tmp_path / "logs").glob("*.out")
+    wait_for(lambda: "ended" in out.read_text(), "the command and its child to go on")
+
+
+def test_a_killed_command_does_not_leave_the_terminal_without_echo(shell):
+    before = shell.run("stty -a")
+    shell.run("logsidecar run -i -- sh -c 'stty -echo; kill -KILL $$'")
+    shell.type("stty -a\n")
+    assert before in shell.until(PROMPT)
+
+
+def test_a_second_run_prints_nothing_by_a_sink_that_lacks_its_redaction(sidecars, logs):
+    sidecars.start(logs).ready()
+    options = {"sink__redact_pattern": "hunter(", "when_sink_invalid": "outage"}
+    result = cli("run", logs, "--", "echo", "hunter2", **options)
+    assert (result.returncode, result.stdout) == (0, "")
+
+
 @pytest.mark.parametrize("name", ["KILL", "SEGV"])
 def test_a_killed_command_is_reported_after_its_last_words(shell, name):
     screen = shell.run(f"logsidecar run -- sh -c 'echo last words; ulimit -c 0; kill -{name} $$'")
