@@ -1,12 +1,16 @@
+import contextlib
 from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
 
 from logsidecar.cli.options import EVERY_SETTING, SettingsCommand
-from logsidecar.settings import Settings, environment, load_settings
+from logsidecar.settings import environment, load_settings
+from logsidecar.settings.loading import load_sources
 from logsidecar.settings.model import COMMAND_DIR
-from logsidecar.settings.sources import Sources
+from logsidecar.settings.starting import LastRun, settings_to_start_with
 
 _EXAMPLES = """\b
 Examples:
@@ -76,18 +80,30 @@ def command(
         if is_given and not argv:
             click.echo(f"logsidecar: warning: {flag} has no effect without -- COMMAND", err=True)
 
-    def load(sources: Sources | None = None) -> Settings:
-        environ, default_dir = environment.as_started(), COMMAND_DIR if argv else ""
-        return load_settings(environ, flags, default_dir=default_dir, to_run=True, sources=sources)
-
-    settings = load()
+    environ, default_dir = environment.as_started(), COMMAND_DIR if argv else ""
+    load = partial(load_settings, environ, flags, default_dir=default_dir, to_run=True)
+    settings = settings_to_start_with(load_sources(environ, flags), load, _last_run)
     environment.export(settings.exported)
 
     from logsidecar.command import Command
     from logsidecar.sidecar.process import run
 
     child = Command(argv, settings.dir, interactive=interactive, merges=merge) if argv else None
-    run(settings, load, child, _echo)
+    run(settings, lambda sources: load(sources=sources), child, _echo)
+
+
+def _last_run(state_dir: Path) -> LastRun:
+    from logsidecar.inspection import CannotInspect
+    from logsidecar.inspection.places.saved_state import SavedState
+    from logsidecar.streams import NewerFormat
+    from logsidecar.streams.state import tables
+
+    # What keeps the state from being read is told when the sidecar opens it.
+    with contextlib.suppress(CannotInspect, NewerFormat):
+        with contextlib.closing(SavedState(state_dir)) as state:
+            meta = state.read(tables.meta)
+        return LastRun(meta.get("sinks", {}), (meta.get("settings") or {}).get("in_force"))
+    return LastRun({}, None)
 
 
 def _echo(*arguments: Any) -> None:

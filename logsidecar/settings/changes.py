@@ -1,15 +1,26 @@
 """How two sets of settings differ, and which differences a running sidecar can follow."""
 
+from collections.abc import Iterable
 from dataclasses import fields, replace
 from typing import Any
 
 from logsidecar.globs import Globs
-from logsidecar.settings.model import PREFIX, SETTINGS, Settings, SinkSettings
+from logsidecar.settings.model import PREFIX, SETTINGS, Settings, SettingsError, SinkSettings
 
 _LIVE = """INCLUDE EXCLUDE ROTATE_BYTES ROTATE_METHOD COMPRESSION DISK_BYTES WHEN_FULL MAX_AGE
     MAX_FILES REMOVE_FINISHED FINISHED_AFTER PARSE MULTILINE TIMEZONE LABELS DRAIN_TIMEOUT
     DRAIN_UNTIL_KILLED LINGER WHEN_SINK_INVALID"""
 NEED_A_RESTART = tuple(name for name in SETTINGS if name not in _LIVE.split())
+
+
+def require_a_sink(former_urls: Iterable[str], wanted: Settings) -> None:
+    """stdout would take the default sink's place, and print its backlog with nothing redacted."""
+    if not names_a_sink(wanted) and any(url != "stdout" for url in former_urls):
+        raise SettingsError(f"no sink is left; to send to none, set {PREFIX}SINK=stdout")
+
+
+def names_a_sink(settings: Settings) -> bool:
+    return settings.is_given(settings.sinks[0].variable().removeprefix(PREFIX))
 
 
 def differences(old: Any, new: Any) -> list[str]:

@@ -10,12 +10,20 @@ from logsidecar.settings import model, values
 from logsidecar.settings.declaring import Setting
 from logsidecar.settings.model import PREFIX, Given, Settings, SettingsError, SinkSettings
 from logsidecar.settings.sink_options import SINK_OPTIONS, SinkOptions
-from logsidecar.settings.sources import Sources, read_sources
+from logsidecar.settings.sources import FURTHER_VARIABLE, Sources, read_sources
 
 _SINK = re.compile(r"SINK(?:_(?P<name>[A-Z0-9]+(?:_[A-Z0-9]+)*))?(?:__(?P<option>\w+))?")
 # What Kubernetes injects for a Service whose name begins with "logsidecar".
 _SERVICE_LINK = re.compile(r"(\w+_)?(SERVICE_HOST|SERVICE_PORT(_\w+)?|PORT_\d+_(TCP|UDP|SCTP)\w*)")
 _SERVICE_ADDRESS = re.compile(r"(tcp|udp|sctp)://")
+# Without one of these a sink could get what it is not meant to.
+_NARROWING = ("SINK", "INCLUDE", "EXCLUDE", "PARSE", "MULTILINE")
+
+
+class _BadValue(SettingsError):
+    def __init__(self, name: str, message: str) -> None:
+        super().__init__(message)
+        self.name = name
 
 
 def load_settings(
@@ -25,18 +33,29 @@ def load_settings(
     default_dir: str = "",
     to_run: bool = False,
     sources: Sources | None = None,
+    passes_over: bool = False,
 ) -> Settings:
     """`flags` are keyed like variables, without the prefix. They win over SETTINGS_FROM, and
     that over variables. `sources` is what it holds, if that has been read already.
 
-    Unless they are `to_run` a sidecar, they are for reading beside one. A bad change that it has
-    refused is then passed over, and DIR is looked for where `run -- COMMAND` puts it too.
+    Unless they are `to_run` a sidecar, they are for reading beside one. That always `passes_over`
+    what is bad in SETTINGS_FROM, and looks for DIR where `run -- COMMAND` puts it too.
     """
     flagged = {name: text for name, text in (flags or {}).items() if text}
     sources = sources or load_sources(environ, flagged)
-    if to_run and sources.problems:
+    passes_over |= not to_run
+    if sources.problems and not passes_over:
         raise SettingsError(sources.problems[0])
-    reader = _Reader(_variables(environ), sources, flagged, passes_over=not to_run)
+    reader = _Reader(_variables(environ), sources, flagged, passes_over=passes_over)
+    while True:
+        try:
+            return _settings(reader, sources, default_dir, to_run=to_run)
+        except _BadValue as error:
+            reader.pass_over(error)
+
+
+def _settings(reader: "_Reader", sources: Sources, default_dir: str, *, to_run: bool) -> Settings:
+    reader.warnings.clear()
     if not to_run:
         reader.keep_to_the_sidecars_directories()
     parsed = {name.lower(): reader.setting(name) for name in model.SETTINGS}
@@ -77,7 +96,7 @@ def _variables(environ: Mapping[str, str]) -> dict[str, str]:
         name, text = values.clean(variable).upper(), values.clean(raw)
         if not name.startswith(PREFIX) or not text:
             continue
-        if re.search(rf"[\r\n]\s*{PREFIX}\w+=", text):
+        if FURTHER_VARIABLE.search(text):
             accepted = "an env file with LF or CRLF line ends"
             raise SettingsError(f"{name} holds further variables; expected {accepted}")
         name = name.removeprefix(PREFIX)
@@ -104,7 +123,9 @@ class _Reader:
         self._filed = {name: each for name, each in sources.settings.items() if name not in flags}
         self._texts = {**variables, **{name: e.text for name, e in self._filed.items()}, **flags}
         self._exact = self._flagged | {name for name, e in self._filed.items() if e.is_exact}
-        self._passes_over, self._unreadable = passes_over, sources.problems
+        self._passes_over = passes_over
+        # What could not be read may have been a sink's filter or redaction.
+        self._doubt = next(iter(sources.problems), None)
         self.passed_over = list(sources.problems)
         self._known: dict[str, Setting | None] = {}
         self.warnings: list[str] = []
@@ -113,11 +134,7 @@ class _Reader:
         return name in self._texts
 
     def setting(self, name: str) -> Any:
-        try:
-            return self.value(name, model.SETTINGS[name])
-        except SettingsError as error:
-            self._pass_over(name, error)
-            return self.setting(name)
+        return self.value(name, model.SETTINGS[name])
 
     def keep_to_the_sidecars_directories(self) -> None:
         """A sidecar that was started by variables does not move when a file names other ones."""
@@ -127,16 +144,19 @@ class _Reader:
         started = _Reader(self._variables, Sources(), {}, passes_over=False)
         if os.path.isdir(started._state_dir()) and not os.path.isdir(self._state_dir()):
             for name in moved:
-                self._pass_over(name, SettingsError(f"{PREFIX}{name} needs a restart"))
+                self.pass_over(_BadValue(name, f"{PREFIX}{name} needs a restart"))
 
     def _state_dir(self) -> Path:
         return Path(self.setting("STATE_DIR") or self.setting("DIR") / model.STATE_DIR_NAME)
 
-    def _pass_over(self, name: str, error: SettingsError) -> None:
+    def pass_over(self, error: _BadValue) -> None:
         """Raises the error, unless it is of a file that a running sidecar may have refused."""
+        name = error.name
         if not (self._passes_over and name in self._filed):
             raise error from None
         self.passed_over.append(str(error))
+        if name.startswith(_NARROWING):
+            self._doubt = str(error)
         del self._filed[name], self._texts[name]
         self._exact.discard(name)
         if name in self._variables:
@@ -154,10 +174,10 @@ class _Reader:
         except ValueError as accepted:
             raise self.error(name, str(accepted)) from None
 
-    def error(self, name: str, accepted: str) -> SettingsError:
+    def error(self, name: str, accepted: str) -> _BadValue:
         flag = f" (--{name.lower().replace('_', '-')})" if name in self._flagged else ""
         which = f"{PREFIX}{name}{flag}{self._where(name)}"
-        return SettingsError(f"{which} is {self._shown(name)!r}; expected {accepted}")
+        return _BadValue(name, f"{which} is {self._shown(name)!r}; expected {accepted}")
 
     def _where(self, name: str) -> str:
         return f" ({self._filed[name].origin})" if name in self._filed else ""
@@ -175,31 +195,27 @@ class _Reader:
         matches = [match for name in self._texts if (match := _SINK.fullmatch(name))]
         named = sorted(match[0] for match in matches if not match["option"])
         for base in named:
-            if error := self._misnamed(base):
-                self._pass_over(base, error)
-                return self.sinks(lenient=lenient)
+            self._check_name(base)
         return tuple(self._sink(name, lenient) for name in named or ["SINK"])
 
-    def _misnamed(self, base: str) -> SettingsError | None:
+    def _check_name(self, base: str) -> None:
         name = base.removeprefix("SINK_")
         if base not in self._exact:
             self._texts[base] = values.from_variable(self._texts[base], str, secret=False)
             self._exact.add(base)
         if name == "DEFAULT":
-            return self.error(base, f"another name: 'default' is that of {PREFIX}SINK")
+            raise self.error(base, f"another name: 'default' is that of {PREFIX}SINK")
         url = self._texts[base]
         if name in SINK_OPTIONS and "://" not in url and url.lower() != "stdout":
             self._known[base] = SINK_OPTIONS[name]
-            return self.error(base, f"a sink's URL; did you mean {PREFIX}SINK__{name}?")
-        return None
+            raise self.error(base, f"a sink's URL; did you mean {PREFIX}SINK__{name}?")
 
     def _sink(self, base: str, lenient: bool) -> SinkSettings:
         self._known[base] = None
         name = base.removeprefix("SINK").removeprefix("_")
         url = self._texts.get(base, "stdout")
         options: dict[str, Any] = {}
-        # What could not be read may have been this sink's filter or redaction.
-        problem = next(iter(self._unreadable), None)
+        problem = self._doubt
         for option in SINK_OPTIONS.values():
             variable = f"{base}__{option.name}"
             try:

@@ -159,7 +159,8 @@ class Settings:
     when_sink_invalid: str = setting(
         values.choice("exit", "outage"),
         "exit",
-        "When a sink cannot be set up: exit, or report an outage while rotation goes on.",
+        "When a sink cannot be set up, or SETTINGS_FROM has a mistake at the start: exit, or "
+        "report an outage while rotation goes on.",
     )
     watch: bool = setting(
         values.switch, "true", "Use file events to notice writes sooner; false only polls."
@@ -176,6 +177,7 @@ class Settings:
     given: tuple[Given, ...] = ()
     warnings: tuple[str, ...] = ()
     exported: dict[str, str] = field(default_factory=dict, repr=False)  # see environment.py
+    refused: str = ""  # why these stand in for the ones that were given; see starting.py
     # For a command that only reads: what is bad in SETTINGS_FROM, and a directory it did not take.
     passed_over: tuple[str, ...] = ()
     other_dir: Path | None = None

@@ -19,6 +19,9 @@ _MAX_BYTES = MIB  # all that a ConfigMap can hold
 _CURRENT_VERSION = "..data"
 _NAME = re.compile(r"[\w.-]+")
 _OPENING_QUOTE = re.compile(r"[^=]*=\s*(['\"]?)")
+FURTHER_VARIABLE = re.compile(rf"[\r\n][ \t]*(?:export +)?{PREFIX}\w+=")
+# What `>>` makes of a file whose last line has no end.
+_JOINED_LINE = re.compile(rf"\S(?:export +)?{PREFIX}\w+=")
 _FROM_AN_ESCAPE = re.compile(r"[\a\b\f\v]")
 
 
@@ -34,6 +37,10 @@ class Sources:
     exported: dict[str, str] = field(default_factory=dict)  # for the sinks' libraries
     warnings: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)  # what could not be read
+
+    @property
+    def variables(self) -> set[str]:
+        return {*(PREFIX + name for name in self.settings), *self.exported}
 
 
 def read_sources(paths: Iterable[Path], environ: Mapping[str, str]) -> Sources:
@@ -57,6 +64,8 @@ def _take(sources: Sources, name: str, entry: Entry) -> None:
         return
     if "\0" in entry.text:
         sources.problems.append(f"{name} in {entry.origin} holds a NUL; expected text")
+    elif FURTHER_VARIABLE.search(entry.text) and _is_wanted(name):
+        sources.problems.append(f"{name} in {entry.origin} holds further variables; expected one")
     elif name.upper() == f"{PREFIX}SETTINGS_FROM":
         sources.warnings.append(f"{name} in {entry.origin} has no effect; it cannot be nested")
     elif name.upper().startswith(PREFIX):
@@ -114,6 +123,9 @@ def _env_file(
             sources.problems.append(f"{origin} cannot be read; expected {accepted}")
             continue
         quote = opening[1] if (opening := _OPENING_QUOTE.match(original)) else ""
+        if not quote and _JOINED_LINE.search(text):
+            sources.problems.append(f"{origin} has two variables; expected a line end between them")
+            continue
         try:
             known[name] = text = text if quote == "'" else _expanded(text, known, origin)
             if _FROM_AN_ESCAPE.search(text):

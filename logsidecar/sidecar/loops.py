@@ -7,19 +7,18 @@ import math
 import os
 import time
 from collections.abc import AsyncIterator, Callable, Container
-from itertools import filterfalse
 
 from logsidecar import ray
 from logsidecar.account import Report, SettingsReport
-from logsidecar.delivery.enrolment import enrol, tell_of_former_sinks
 from logsidecar.report import Times, make_report
 from logsidecar.rotation.admission import Admission
 from logsidecar.rotation.rotator import Rotator
 from logsidecar.settings import PREFIX, Settings, SettingsError
+from logsidecar.settings.starting import in_force
 from logsidecar.sidecar import advice
 from logsidecar.sidecar.death_watch import DeathWatch
 from logsidecar.sidecar.progress_bar import ShowProgress
-from logsidecar.sidecar.route import Route
+from logsidecar.sidecar.routes import Routes
 from logsidecar.sidecar.sinks import OpenedSink
 from logsidecar.streams import StateLost, Store, Stream
 from logsidecar.streams.format import SettingsDocument
@@ -45,7 +44,6 @@ def _first_and_count(first: str, count: int) -> str:
 class Loops:
     def __init__(self, store: Store, sinks: list[OpenedSink], changes: SettingsReport) -> None:
         self._store, self._first_sinks, self._changes = store, sinks, changes
-        self._left_out: frozenset[str] = frozenset()  # by a change of INCLUDE or EXCLUDE
         self._settings = settings = store.settings
         use_events = settings.watch and not settings.once
         self._tracker = Tracker(store.catalog, store.live, store.discovery, use_events)
@@ -58,7 +56,8 @@ class Loops:
         self._times: Times = {}
         self._held_at_nuls: set[Stream] = set()  # of what the drain found
         self._group = asyncio.TaskGroup()
-        self._delivering: dict[Route, asyncio.Task[None]] = {}
+        self._routes = Routes(store, self._group, lambda: self.rotator.is_behind)
+        self._delivering = self._routes.tasks
 
     @contextlib.asynccontextmanager
     async def running(self, *, all_is_new: bool) -> AsyncIterator[None]:
@@ -72,14 +71,7 @@ class Loops:
                 advising = self._group.create_task(advice.watch_rays_rotation(self._store))
                 self._note_changes()
                 watching = [self._group.create_task(self._deaths.run())] if self._deaths else []
-                earlier = self._store.catalog.meta.get("sinks", {})
-                self._store.catalog.meta["sinks"] = {}
-                names = {each.settings.name for each in self._first_sinks}
-                for name in self._store.catalog.sinks.keys() - names:
-                    self._store.catalog.remove_sink(name)
-                for each in self._first_sinks:
-                    self._start(each, earlier, all_is_new=all_is_new or self._store.rebuilt)
-                tell_of_former_sinks(self._store.catalog)
+                self._routes.start(self._first_sinks, all_is_new=all_is_new or self._store.rebuilt)
                 self._store.state.save()
                 yield
                 self.rotator.stop()
@@ -99,82 +91,15 @@ class Loops:
             raise first from None
 
     def change_settings(self, settings: Settings, sinks: list[OpenedSink]) -> None:
-        """Raises SettingsError, and has then changed nothing.
-
-        A sink that is left out keeps its place, with any batch in flight, for when it is back.
-        """
-        store, routes = self._store, {route.name: route for route in self._delivering}
-        added = [each for each in sinks if each.settings.name not in routes]
-        self._refuse_what_cannot_work(sinks, added)
+        """Raises SettingsError, and has then changed nothing."""
+        self._routes.refuse_what_cannot_work(sinks)
         try:
-            store.change_settings(settings)
+            self._store.change_settings(settings)
         except AlreadyRunning as error:
             raise SettingsError(f"{PREFIX}ROTATE_BYTES is not 0, but {error.fact}") from None
         self._settings = settings
-        self._leave_out_files()
-        wanted = {each.settings.name: each.without(self._left_out.__contains__) for each in sinks}
-        for each in added:
-            self._start(wanted[each.settings.name], {}, all_is_new=False)
-        for name, route in routes.items():
-            before, opened = route.wanted, wanted.get(name)
-            if (before and before.sink) is not (opened and opened.sink):
-                route.change_to(opened)
-                if opened and not (before and before.settings.url == opened.settings.url):
-                    self._note_sink(opened, store.catalog.meta["sinks"])
-
-    def _refuse_what_cannot_work(self, sinks: list[OpenedSink], added: list[OpenedSink]) -> None:
-        root, in_use = (
-            f"{self._settings.dir}/",
-            [r.wanted.sink for r in self._delivering if r.wanted],
-        )
-        for chosen, sink, _ in sinks:
-            path = (sink.output_path or "").removeprefix(root)
-            if sink not in in_use and self._store.live.index.stream_at(path):
-                raise chosen.invalid_url("a file that is not itself being forwarded")
-        if added and not self._store.state.save():
-            variable = added[0].settings.variable()
-            raise SettingsError(f"{variable} cannot be added while the state cannot be saved")
-
-    def _leave_out_files(self) -> None:
-        """To let go of a file would lose what sinks lack of it, and repeat it if it came back."""
-        known = self._left_out.union(stream.file for stream in self._store.catalog.live())
-        earlier = self._left_out
-        self._left_out = frozenset(filterfalse(self._store.selection.wants, known))
-        if count := len(self._left_out - earlier):
-            message = "INCLUDE and EXCLUDE now leave out %s: sent no more, but cut until a restart"
-            log.info(message, count_files(count))
-
-    def _start(self, opened: OpenedSink, earlier: dict[str, str], *, all_is_new: bool) -> None:
-        chosen, catalog = opened.settings, self._store.catalog
-        if chosen.name not in catalog.sinks:
-            catalog.add_sink(chosen.name)
-        self._note_sink(opened, earlier)
-        enrol(self._store, chosen, all_is_new=all_is_new)
-        route = Route(self._store, opened, lambda: self.rotator.is_behind)
-        self._delivering[route] = self._group.create_task(self._deliver(route))
-
-    def _note_sink(self, opened: OpenedSink, earlier: dict[str, str]) -> None:
-        name, url = opened.settings.name, opened.settings.shown_url
-        before = earlier.get(name, url)
-        moved = f", going on where {before} stopped" if before != url else ""
-        log.info("sink %s: %s%s", name, url, moved)
-        self._store.catalog.meta["sinks"][name] = url
-
-    async def _deliver(self, route: Route) -> None:
-        await route.run()
-        while not route.wanted:
-            if self._store.state.save():
-                return self._remove(route)
-            await asyncio.sleep(HEARTBEAT_S)
-            if route.wanted:
-                await route.run()
-
-    def _remove(self, route: Route) -> None:
-        catalog = self._store.catalog
-        catalog.remove_sink(route.name)
-        del self._delivering[route], catalog.meta["sinks"][route.name]
-        log.info("sink %s is removed", route.name)
-        tell_of_former_sinks(catalog)
+        self._routes.change_to(sinks)
+        self._note_changes()
 
     async def _rotate(self) -> None:
         """A cut is finished, not cancelled, so that the next start has nothing to find out."""
@@ -206,13 +131,14 @@ class Loops:
             self._admission.review(is_removing=self.rotator.finished.is_removing)
 
     def _note_changes(self) -> None:
-        """For `status`."""
+        """For `status`, and for the next start."""
         changes, meta = self._changes, self._store.catalog.meta
         if self._settings.settings_from:
             meta["settings"] = SettingsDocument(
                 changed_ns=changes.changed_ns,
                 refused=changes.refused,
                 need_restart=changes.need_restart,
+                in_force=in_force(self._settings),
             )
         elif "settings" in meta:
             meta["settings"] = None
@@ -251,9 +177,7 @@ class Loops:
         await self._wait_for([self._rotating], deadline, show)
         # A last racy cut has yet to be told of.
         drained = [route for route, task in self._delivering.items() if task.done()]
-        again = {route: self._group.create_task(self._deliver(route)) for route in drained}
-        self._delivering |= again
-        await self._wait_for(list(again.values()), deadline, show)
+        await self._wait_for(list(map(self._routes.deliver, drained)), deadline, show)
 
     async def _drain_to_the_present(self, but_not: Container[Stream] = ()) -> None:
         await self.rotator.end_of_step()  # a file is looked at only between the steps of its cut
@@ -262,7 +186,7 @@ class Loops:
         for route, task in self._delivering.items():
             route.drain(goals)
             if task.done() and not catalog.sinks[route.name].failing:
-                self._delivering[route] = self._group.create_task(self._deliver(route))
+                self._routes.deliver(route)
 
     async def _outlast_nuls(self, deadline: Callable[[], float]) -> None:
         """It leaves half the time for delivering what follows them."""

@@ -60,7 +60,7 @@ def run(settings: Settings, load: Load, command: Command | None, echo: Echo) -> 
 class _Process:
     def __init__(self, settings: Settings, load: Load, command: Command | None, echo: Echo) -> None:
         self._settings, self._load = settings, load
-        self._changes = SettingsReport()
+        self._changes = SettingsReport(refused=settings.refused)
         self._reloading: asyncio.Task[None] | None = None
         self._closing: asyncio.Task[None] | None = None
         self._messages = QueuedHandler().install()

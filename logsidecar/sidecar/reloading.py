@@ -20,6 +20,8 @@ log = logging.getLogger(__name__)
 _POLL_S = 1
 # A file that is written in place is empty or half there for a moment.
 _SETTLE_S = 0.5
+# That looks like a removal, and a program that writes it may take its time.
+_SETTLE_A_REMOVAL_S = 5
 # What a sink lacks, such as a token's file, may come without any change of the settings.
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 2, 60
 
@@ -41,6 +43,8 @@ class Reloader:
         self._settings, self._sinks = settings, list(sinks)
         self._load, self._adopt = load, adopt
         self._thread = Threads(1, "settings")  # the files may be on a mount that hangs
+        self._filed = {each.variable for each in settings.given if each.origin == "file"}
+        self._filed.update(settings.exported)
         self._warned = set(settings.warnings)
         self._warnings = Warnings(__name__)
 
@@ -50,15 +54,23 @@ class Reloader:
             await asyncio.sleep(_POLL_S)
             sources = await self._read()
             if sources != handled:
-                await asyncio.sleep(_SETTLE_S)
-                if sources != await self._read():
-                    continue
+                sources = await self._settled(sources)
                 self._tell_of_flags(handled or sources, sources)
                 handled, pause_s = sources, _FIRST_RETRY_S
             elif time.monotonic() < retry_at:
                 continue
             retry_at = math.inf if await self._try(sources) else time.monotonic() + pause_s
             pause_s = min(2 * pause_s, _LONGEST_RETRY_S)
+
+    async def _settled(self, sources: Sources) -> Sources:
+        since = time.monotonic()
+        while True:
+            await asyncio.sleep(_SETTLE_S)
+            is_removal = not (sources.problems or self._filed <= sources.variables)
+            if sources != (latest := await self._read()):
+                sources, since = latest, time.monotonic()
+            elif not is_removal or time.monotonic() - since >= _SETTLE_A_REMOVAL_S:
+                return sources
 
     async def _read(self) -> Sources:
         paths = self._settings.settings_from or ()
@@ -83,7 +95,7 @@ class Reloader:
         else:
             if self._report.refused:
                 log.info("the settings are sound again")
-            self._report.refused = ""
+            self._report.refused, self._filed = "", sources.variables
         return not self._report.refused
 
     def _refuse(self, why: str) -> None:
@@ -92,9 +104,11 @@ class Reloader:
         self._report.refused = why
 
     async def _change_to(self, wanted: Settings) -> None:
+        changes.require_a_sink((sink.url for sink in self._settings.sinks), wanted)
         settings, need_restart = changes.without_restart(self._settings, wanted)
         settings = fit_budget(settings)
-        if changed := changes.changed_variables(self._settings, settings):
+        changed = changes.changed_variables(self._settings, settings)
+        if changed or self._settings.refused:
             await self._put_in_force(settings)
             log.info("settings changed: %s", ", ".join(changed))
             self._report.changes += 1
@@ -118,7 +132,9 @@ class Reloader:
         try:
             for chosen in settings.sinks:
                 old = before.get(chosen.name)
-                if not (old and changes.is_same_sink(old.settings, chosen)):
+                if self._settings.refused:  # this is the start that it was waiting for
+                    sinks.append(await open_sink(chosen, settings))
+                elif not (old and changes.is_same_sink(old.settings, chosen)):
                     sinks.append(await open_sink(chosen, settings, must_work=True))
                 elif are_outdated:  # one that was invalid all along is no fault of this change
                     sinks.append(await open_sink(chosen, settings, must_work=not old.problem))

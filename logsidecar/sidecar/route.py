@@ -3,9 +3,12 @@
 import asyncio
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 
 from logsidecar.delivery.forwarder import Forwarder
 from logsidecar.delivery.sink import Outage
+from logsidecar.delivery.sinks import InvalidSink
+from logsidecar.settings import SinkSettings
 from logsidecar.sidecar.gate import Gate
 from logsidecar.sidecar.sinks import OpenedSink, close_sinks
 from logsidecar.streams import Store
@@ -59,14 +62,18 @@ class Route:
         self._url = opened.settings.url
         self._changed.clear()
         in_flight, scheme = self._saved.get("in_flight"), opened.settings.scheme
-        if in_flight and self._saved.get("scheme", scheme) != scheme:
-            in_flight["position"] = None  # only a sink of its own kind can read it
-        self._saved["scheme"] = scheme
+        if not isinstance(opened.sink, InvalidSink):
+            if in_flight and self._saved.get("scheme", scheme) != scheme:
+                in_flight["position"] = None  # only a sink of its own kind can read it
+            self._saved["scheme"] = scheme
         self._gate = Gate(opened.sink, self._fails_and_is_replaced)
         # Which records of a batch are through is known by their count, so the rest of it has to be
-        # decoded and filtered as its first part was.
+        # decoded and filtered as its first part was. Settings with a problem have sent no part.
+        store, former = self._decoding
         self._gate.holds_batches = bool(in_flight and in_flight.get("through"))
-        if not self._gate.holds_batches:
+        if self._gate.holds_batches and not former.problem:
+            self._decoding = store, _redacting_as(opened.settings, former)
+        else:
             self._decoding = self._store.as_now(), opened.settings
         self.forwarder = Forwarder(*self._decoding, self._gate, self._gives_way)
         self.forwarder.is_open = not opened.problem
@@ -106,3 +113,9 @@ class Route:
     async def _close_former(self) -> None:
         while self._former:
             await close_sinks([self._former.pop()])
+
+
+def _redacting_as(new: SinkSettings, former: SinkSettings) -> SinkSettings:
+    """What the user now keeps from the back end must not reach it in the rest of a batch."""
+    hiding = {name: getattr(new.options, name) for name in ("redact", "redact_pattern", "omit")}
+    return replace(former, options=replace(former.options, **hiding))

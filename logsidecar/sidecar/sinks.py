@@ -1,6 +1,7 @@
 """Creates, opens and closes sinks, which outlive any one state directory."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -9,7 +10,7 @@ from typing import NamedTuple
 from logsidecar.delivery.sink import Outage, Sink
 from logsidecar.delivery.sinks import InvalidSink, create_sink
 from logsidecar.globs import Globs
-from logsidecar.settings import Settings, SettingsError, SinkSettings
+from logsidecar.settings import Settings, SettingsError, SinkOptions, SinkSettings
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +53,7 @@ async def open_sink(
         sink = create_sink(chosen, settings)
     except SettingsError as error:
         sink = InvalidSink(str(error))
+        sink.output_path = _output_path(chosen, settings)
     await asyncio.sleep(0)  # other sinks' imports must not count as this one's time
     opening = asyncio.create_task(sink.open())
     await asyncio.wait([opening], timeout=_OPEN_S)
@@ -69,6 +71,15 @@ async def open_sink(
         raise SettingsError(refusal)
     log.error("sink %s cannot be set up, which counts as an outage: %s", chosen.name, problem)
     return OpenedSink(chosen, sink, problem)
+
+
+def _output_path(invalid: SinkSettings, settings: Settings) -> str | None:
+    """What a file sink has written must not be tailed while its options are wrong."""
+    if invalid.scheme == "file":
+        with contextlib.suppress(SettingsError):
+            bare = SinkSettings(invalid.name, invalid.url, SinkOptions())
+            return create_sink(bare, settings).output_path
+    return None
 
 
 async def close_sinks(sinks: Iterable[OpenedSink]) -> None:

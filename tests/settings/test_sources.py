@@ -65,6 +65,8 @@ def test_single_quotes_keep_everything(env_file):
         ("hunter2", "line 3 cannot be read"),
         ("LOGSIDECAR_SINK__TOKEN=${hunter2}", "line 3 has a ${NAME} that is not set"),
         (r'LOGSIDECAR_SINK__DROP="\bhunter2"', "single quotes"),
+        ("LOGSIDECAR_MAX_FILES=5LOGSIDECAR_SINK__TOKEN=hunter2", "line 3 has two variables"),
+        ("LOGSIDECAR_LABELS='a=b\nLOGSIDECAR_SINK__TOKEN=hunter2'", "further variables"),
         ("LOGSIDECAR_DIR=/a\0b", "NUL"),
         ("LOGSIDECAR_MAX_FILES=many", "line 3) is 'many'; expected a whole number"),
         ("#" * (1 << 20), "over 1 MiB"),
@@ -130,7 +132,14 @@ def test_a_reader_passes_over_a_bad_change_but_would_send_nothing_by_it(env_file
     assert (settings.rotate_bytes, settings.max_files) == (1 << 20, 7)
     assert "'many'" in settings.passed_over[0]
     assert "REDACT_PATTERN" in settings.sinks[0].problem
-    assert load(env_file("LOGSIDECAR_SINK__REDACT true"), to_run=False).sinks[0].problem
+    for line in ("SINK__REDACT true", "SINK_REDACT=true", "EXCLUDE=/secret.log"):
+        assert load(env_file(f"LOGSIDECAR_{line}"), to_run=False).sinks[0].problem
+
+
+def test_a_reader_passes_over_a_directory_that_cannot_work(env_file, logs):
+    path = env_file(f"LOGSIDECAR_STATE_DIR={logs.parent}")
+    settings = load(path, to_run=False, flags={"DIR": str(logs)})
+    assert settings.state_dir == logs / ".logsidecar" and "STATE_DIR" in settings.passed_over[0]
 
 
 def test_every_command_sees_them(env_file, logs):

@@ -1,8 +1,8 @@
 """Settings change under a running sidecar."""
 
-import json
 import signal
 import threading
+import time
 import urllib.request
 
 import pytest
@@ -13,45 +13,9 @@ from logsidecar.sidecar.gate import Gate
 from tests.support.mounted import mount
 from tests.support.ports import free_ports
 from tests.support.receiver import HANG, Receiver
+from tests.support.reloading import CHANGED, REFUSED, Running, takes_one_part
 from tests.support.sidecar import cli, messages, read_ndjson, wait_for
 from tests.support.writers import append, assert_same, lines, segments, text
-
-CHANGED, REFUSED = "settings changed", "is refused"
-
-
-class Running:
-    """A sidecar whose settings are in a mounted directory."""
-
-    def __init__(self, sidecars, logs, variables):
-        self._sidecars, self._logs, self._variables = sidecars, logs, variables
-        self.directory = logs.with_name("settings")
-
-    def start(self, **settings):
-        self._write(settings)
-        self.sidecar = self._sidecars.start(
-            self._logs, settings_from=self.directory, **self._variables
-        ).ready()
-        return self
-
-    def _write(self, settings):
-        """A name in capitals is a whole variable."""
-        names = (name if name.isupper() else f"LOGSIDECAR_{name.upper()}" for name in settings)
-        mount(self.directory, dict(zip(names, map("{}\n".format, settings.values()), strict=True)))
-
-    def change(self, says=CHANGED, **settings):
-        times = self.sidecar.stderr.count(says)
-        self._write(settings)
-        self.sidecar.wait_until_said(says, times + 1)
-
-    def status(self, *args):
-        result = cli("status", self._logs, *args, settings_from=self.directory)
-        assert result.returncode == 0, result.stdout + result.stderr
-        return json.loads(result.stdout) if args else result.stdout
-
-    def stop(self):
-        assert self.sidecar.stop() == 0
-        assert "bug" not in self.sidecar.stderr
-        return self.status("--json", "--verify")
 
 
 @pytest.fixture
@@ -119,10 +83,7 @@ def test_a_batch_that_nothing_was_taken_of_gets_the_new_filter(running, logs, re
 
 @pytest.mark.parametrize("ends_first", [False, True])
 def test_a_batch_that_is_half_through_is_finished_as_it_began(running, logs, receiver, ends_first):
-    def takes_one_part(request):
-        return 503 if receiver.records else 413 if len(request.records) > 300 else 200
-
-    receiver.respond = takes_one_part
+    receiver.respond = takes_one_part(receiver)
     append(logs / "app.log", text("a", 0, 1000))
     run = running().start(sink=receiver.url)
     run.sidecar.wait_until_said("is failing")
@@ -138,6 +99,42 @@ def test_a_batch_that_is_half_through_is_finished_as_it_began(running, logs, rec
     wait_for(lambda: len(receiver.records) >= 1009, "the rest")
     run.stop()
     assert_same(receiver.messages, lines("a", 0, 1000) + lines("a", 1001, 1010))
+
+
+def test_the_rest_of_a_batch_gets_a_new_redaction(running, logs, receiver, other):
+    receiver.respond = takes_one_part(receiver)
+    append(logs / "app.log", text("hunter2", 0, 1000))
+    run = running().start(sink=receiver.url)
+    run.sidecar.wait_until_said("is failing")
+    run.change(sink=other.url, sink__redact_pattern="hunter2")
+    run.stop()
+    assert len(receiver.records) + len(other.records) == 1000 > len(other.records) > 0
+    assert "hunter2" not in "".join(other.messages)
+
+
+def test_a_file_that_is_written_slowly_loses_no_setting(sidecars, logs, receiver, tmp_path):
+    path, first = tmp_path / "settings.env", f"LOGSIDECAR_SINK={receiver.url}\n"
+    path.write_text(first + (second := "LOGSIDECAR_SINK__DROP=secret\n"))
+    sidecar = sidecars.start(logs, settings_from=path).ready()
+    with path.open("w") as file:
+        print(first, end="", file=file, flush=True)
+        for _ in range(25):  # the writer's pause, which is longer than any other change waits
+            append(logs / "app.log", b"secret\n")
+            time.sleep(0.1)
+        print(second, "LOGSIDECAR_LABELS=v=new", file=file)
+    sidecar.wait_until_said(f"{CHANGED}: LOGSIDECAR_LABELS\n")
+    assert (sidecar.stop(), sidecar.stderr.count(CHANGED), receiver.messages) == (0, 1, [])
+
+
+def test_stdout_does_not_take_the_place_of_the_last_sink_unasked(running, logs, receiver):
+    run = running().start(sink=receiver.url)
+    run.change("no sink is left")
+    append(logs / "app.log", b"one\n")
+    wait_for(lambda: receiver.messages == ["one"])
+    run.change(sink="stdout")
+    append(logs / "app.log", b"two\n")
+    run.stop()
+    assert run.sidecar.stdout_path.read_text().endswith("| two\n") and len(receiver.records) == 1
 
 
 @pytest.mark.parametrize("answer", [503, HANG])

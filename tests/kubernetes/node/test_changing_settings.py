@@ -50,8 +50,18 @@ def test_edits_reach_a_running_pod(launch, receiver):
 
     edit(rotate_bytes=None)
     until_said("settings changed: LOGSIDECAR_LABELS, LOGSIDECAR_SINK__DROP")
-    pod.shell("echo never mind >>/logs/worker.log; touch /logs/done")
+    assert pod.sidecar["restartCount"] == 0
+
+    edit(max_files="many")
+    until_said("'many'")
+    pod.kill_sidecar()
+    pod.wait_for(lambda: pod.sidecar["restartCount"] and pod.sidecar["started"], "the restart")
+    pod.wait_until_said("until the settings are mended")
+    pod.shell("echo never mind >>/logs/worker.log")
+    edit(max_files=None)
+    until_said("sound again")
+    pod.shell("touch /logs/done")
     assert pod.end_of_sidecar() == (0, "")
     assert receiver.messages == [*lines, "never mind"]
     assert "team" not in receiver.records[-1] and receiver.records[-1]["node"] == "node"
-    assert pod.sidecar["restartCount"] == 0
+    assert pod.sidecar["restartCount"] == 1
