@@ -130,7 +130,9 @@ def test_a_killed_sidecar_is_restarted_and_goes_on(launch, receiver):
 
 def test_a_volume_in_memory_carries_more_than_it_can_hold(launch, receiver):
     volume = {"name": "logs", "emptyDir": {"medium": "Memory", "sizeLimit": "48Mi"}}
-    pod = launch(example("job.yaml", volumes=[volume, settings_volume()]), rotate_bytes="4MiB").ready()
+    pod = launch(
+        example("job.yaml", volumes=[volume, settings_volume()]), rotate_bytes="4MiB"
+    ).ready()
     assert "the budget is lowered to 32 MiB" in pod.log
     lines = []
     while size(lines) < 56 << 20:
