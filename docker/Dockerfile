@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f docker/Dockerfile -t logsidecar:0.2.0 .
+# From the repository's root: docker build -f docker/Dockerfile -t logsidecar:0.3.0 .
 # BASE needs Python 3.11 or later with venv, CA certificates, time-zone data and coreutils 8.31.
 ARG BASE=docker.io/library/python:3.13-slim
 

@@ -3,4 +3,4 @@
 from logsidecar.direct import redirect
 
 __all__ = ["redirect"]
-__version__ = "0.2.0"
+__version__ = "0.3.0"

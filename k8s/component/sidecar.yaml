@@ -7,7 +7,7 @@ metadata:
     config.kubernetes.io/local-config: "true"
 sidecar:
   name: logsidecar
-  image: logsidecar:0.2.0
+  image: logsidecar:0.3.0
   restartPolicy: Always # a native sidecar: it starts before Ray and stops after it
   env:
     - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}

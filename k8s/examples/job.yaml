@@ -15,7 +15,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: logsidecar
-          image: registry.example.com/logsidecar:0.2.0
+          image: registry.example.com/logsidecar:0.3.0
           restartPolicy: Always # a native sidecar: it starts before the worker and stops after it
           env:
             - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}

@@ -12,7 +12,7 @@ head:
       - {name: log-volume, mountPath: /tmp/ray}
   initContainers: &sidecar
     - name: logsidecar
-      image: logsidecar:0.2.0
+      image: logsidecar:0.3.0
       restartPolicy: Always # a native sidecar: it starts before Ray and stops after it
       env:
         - {name: POD, valueFrom: {fieldRef: {fieldPath: metadata.name}}}

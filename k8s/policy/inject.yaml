@@ -27,7 +27,7 @@ spec:
           m.mountPath in ["/tmp/ray", "/tmp/ray/"] && has(m.subPathExpr))
   variables:
     - name: image
-      expression: '"logsidecar:0.2.0"'
+      expression: '"logsidecar:0.3.0"'
     - name: ray
       expression: object.spec.containers[0]
     - name: rayMounts

@@ -22,17 +22,17 @@ def set_aside(logs):
 
 @pytest.fixture(params=["zstd", "gzip"])
 def settings(request, logs, receiver):
-    (logs / "a.log").write_text('one\n{"msg":"bad","level":"warn","n":1}\ntwo\nworse\nthree\n')
-    receiver.respond = refusing(b"bad", b"worse")
+    (logs / "a.log").write_text('one\n{"msg":"wrong","level":"warn","n":1}\ntwo\nworse\nthree\n')
+    receiver.respond = refusing(b"wrong", b"worse")
     archive(logs, sink=receiver.url, labels="team=ml", compression=request.param)
-    assert set_aside(logs) == ["bad", "worse"]
+    assert set_aside(logs) == ["wrong", "worse"]
     return {"dir": logs, "sink": receiver.url}
 
 
 def test_what_is_accepted_is_forgotten(logs, receiver, settings):
-    first = next(row for row in receiver.requests[0].records if row["message"] == "bad")
+    first = next(row for row in receiver.requests[0].records if row["message"] == "wrong")
     assert "refused 2 records" in send("--refused", status=3, **settings).stderr
-    assert set_aside(logs) == ["bad", "worse"]
+    assert set_aside(logs) == ["wrong", "worse"]
 
     receiver.respond = refusing(b"worse")
     assert "accepted 1 record" in send("--refused", status=3, **settings).stderr
@@ -42,7 +42,7 @@ def test_what_is_accepted_is_forgotten(logs, receiver, settings):
     receiver.respond = refusing()
     send("--refused", **settings)
     assert "nothing aside" in send("--refused", **settings).stderr
-    assert receiver.messages[3:] == ["bad", "worse"]
+    assert receiver.messages[3:] == ["wrong", "worse"]
     assert not any((logs / ".logsidecar/refused").iterdir())
 
 
@@ -56,7 +56,7 @@ def test_an_outage_forgets_only_what_got_through(logs, receiver, settings):
 
 
 def test_newer_redaction_applies(receiver, settings):
-    send("--refused", sink__redact_pattern="bad|worse", **settings)
+    send("--refused", sink__redact_pattern="wrong|worse", **settings)
     assert receiver.messages[3:] == ["[REDACTED]"] * 2
 
 
@@ -69,7 +69,7 @@ def test_a_damaged_file_stays(logs, receiver, settings):
 
 def test_what_a_sidecar_sets_aside_meanwhile_stays(logs, receiver, settings, sidecars):
     def respond(request):
-        if b"bad" in request.body:
+        if b"wrong" in request.body:
             append(logs / "a.log", "four\nworst\nfive\n")
             wait_for(lambda: "worst" in set_aside(logs))
         return refusing(b"worst")(request)
@@ -86,7 +86,7 @@ def test_it_takes_no_selectors(logs):
 
 def test_a_copy_that_goes_elsewhere_forgets_nothing(logs, settings, sink):
     assert "nothing is forgotten" in send("--refused", "--sink", sink.as_uri(), **settings).stderr
-    assert messages(sink) == set_aside(logs) == ["bad", "worse"]
+    assert messages(sink) == set_aside(logs) == ["wrong", "worse"]
 
 
 def test_newer_redaction_applies_to_what_a_death_quotes(logs, receiver):
