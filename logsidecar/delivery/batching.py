@@ -8,7 +8,6 @@ import zlib
 from array import array
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
-from itertools import chain
 from typing import Any, Literal, NamedTuple
 
 from logsidecar.account import SinkTotals
@@ -81,7 +80,7 @@ class Draft:
 
     def in_flight(self) -> InFlight:
         created_ns, position, count = self.created_ns, self.position, self.record_count
-        offsets = array("q", chain.from_iterable(run.offsets for run in self.records))
+        offsets = b"".join(array("q", run.offsets) for run in self.records)
         return InFlight(
             created_ns=created_ns,
             position=position,

@@ -54,7 +54,8 @@ class Grouper:
             if index >= self._free and self._whole(index):
                 self._open(index)
         last = len(texts) - 1
-        if last >= self._free and self._announces(last, None):
+        is_fresh = self._timing.silent_s < ANNOUNCEMENT_WAIT_S
+        if is_fresh and last >= self._free and self._announces(last, None):
             self._hold(last, ANNOUNCEMENT_WAIT_S, ANNOUNCEMENT_WAIT_S)
         return result
 
