@@ -61,7 +61,7 @@ def _conditions(bench: Bench) -> Table:
 def main(
     parts: tuple[str, ...], scale: float, directory: str, json_path: Path | None, update_docs: bool
 ) -> None:
-    """Measure logsidecar and its peers. All parts take about 18 minutes, on Linux."""
+    """Measure logsidecar and its peers. All parts take about 20 minutes, on Linux."""
     results: dict[str, object] = {}
     failed = False
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that it cleans up

@@ -84,7 +84,6 @@ def measure(bench: Bench) -> Iterator[Table]:
     traffic = Table("traffic", {"Bytes sent per line": "{}", **dict.fromkeys(TOOLS, "{:.0f}")})
     for name, job in (
         ("plain lines, uncompressed", Job(bench.text, parsed=False, gzip=False)),
-        ("Ray's format, uncompressed", Job(bench.text, parsed=True, gzip=False)),
         ("Ray's format", Job(bench.text, parsed=True, gzip=True)),
         ("ML content", Job(bench.ml, parsed=True, gzip=True)),
         ("JSON lines", Job(bench.json_lines, parsed=True, gzip=True)),

@@ -21,7 +21,7 @@ from logsidecar.units import KIB, MIB
 
 _FILES, _LINES_PER_S = 200, 100
 _FIRST_LINES = 50  # in each file, so that none is new
-_WARM_UP_S, _WINDOW_S = 3, 20
+_WARM_UP_S, _WINDOW_S = 3, 15
 
 
 class _Reading(NamedTuple):

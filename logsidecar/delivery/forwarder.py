@@ -69,7 +69,7 @@ class Forwarder:
         try:
             await self._run()
         finally:
-            del self._next_reads[self.name]
+            self._next_reads.pop(self.name, None)
             skimming.cancel()
 
     async def _skim(self) -> None:
