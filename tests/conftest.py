@@ -64,6 +64,17 @@ def receiver():
 
 
 @pytest.fixture
+def bucket(monkeypatch):
+    from tests.delivery.sinks.support.servers import CLOUD_CREDENTIALS, Bucket  # needs the extras
+
+    for name, value in CLOUD_CREDENTIALS.items():
+        monkeypatch.setenv(name, value)
+    found = Bucket("s3")
+    found.env = CLOUD_CREDENTIALS | {"AWS_ENDPOINT_URL": found.endpoint}
+    return found
+
+
+@pytest.fixture
 def sink(tmp_path):
     return tmp_path / "sink.ndjson"
 

@@ -1,1 +1,0 @@
-from tests.inspection.conftest import bucket  # noqa: F401
