@@ -58,8 +58,7 @@ class Forwarder:
         self._refusals = Refusals(store.settings, self.name)
         self._skims = has_filters(settings.options) and not sink.raw
         self._filling_since: float | None = None
-        chose_a_wait = settings.options.batch_wait is not None or sink.limits.batch_wait_s
-        self._pace = None if chose_a_wait else Pace()
+        self._pace = Pace()
         self._draining = self.is_open = False
 
     async def run(self) -> None:
@@ -105,8 +104,7 @@ class Forwarder:
             worked_s = time.monotonic() - started
             if not draft.is_full:
                 self._filling_since = None
-            if self._pace:
-                self._pace.note(started, draft.cursors, is_full=draft.is_full)
+            self._pace.note(started, draft.cursors, is_full=draft.is_full)
             if draft.records or draft.excerpts:
                 await self._open()
                 with self.backoff.watching():
@@ -145,11 +143,11 @@ class Forwarder:
         return role is ray.Role.JOB_DRIVER or without_backup_number(stream.file).endswith(".err")
 
     async def _wait_for_a_batch(self, *, has_backlog: bool) -> None:
-        if self._pace and not has_backlog:
+        if (wait_s := self._sink.limits.batch_wait_s) is None and not has_backlog:
             await self._fill_until(self._pace.next_batch_at(self._schedule.ready))
-        elif self._sink.limits.batch_wait_s and self._schedule.ready:
+        elif wait_s and self._schedule.ready:
             self._filling_since = self._filling_since or time.monotonic()
-            await self._fill_until(self._filling_since + self._sink.limits.batch_wait_s)
+            await self._fill_until(self._filling_since + wait_s)
 
     async def _fill_until(self, deadline: float) -> None:
         self._next_reads[self.name] = deadline

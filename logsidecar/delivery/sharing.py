@@ -6,6 +6,7 @@ from operator import attrgetter
 from weakref import WeakValueDictionary
 
 from logsidecar.decoding import Decoder, Step
+from logsidecar.names import is_deaths_file
 from logsidecar.records import Context, Decoded, Timing
 from logsidecar.streams import Chunk, Reader
 
@@ -25,7 +26,9 @@ _held: WeakValueDictionary[Hashable, _Shared] = WeakValueDictionary()
 class SharingDecoder(Decoder):
     def decode(self, reader: Reader, context: Context | None, chunk: Chunk, timing: Timing) -> Step:
         """The step's timing is that of the sink that came first."""
-        if self.copies or (likeness := self.pipeline.likeness) is None:
+        likeness = self.pipeline.likeness
+        # What a death quotes depends on the files that each sink leaves out.
+        if likeness is None or self.copies or is_deaths_file(reader.stream.file):
             return super().decode(reader, context, chunk, timing)
         context, end = self._context(reader, context, chunk.offset), chunk.offset + len(chunk.data)
         has_waited = bool(timing.silent_s or timing.held_s)

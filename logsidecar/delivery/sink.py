@@ -112,7 +112,7 @@ class Request:
 
 class Limits(NamedTuple):
     batch_bytes: int = MIB  # of the stream, before encoding
-    batch_wait_s: float = 0  # how long to wait for a batch to fill
+    batch_wait_s: float | None = None  # how long to wait for a batch to fill; None to be paced
     request_bytes: int = sys.maxsize  # as `Request.size` counts them
     request_records: int = sys.maxsize
     parallel_requests: int = 1  # more only if the back end puts records in order by itself

@@ -55,13 +55,12 @@ class Pipeline:
 
     @cached_property
     def likeness(self) -> Hashable | None:
-        """Pipelines that have the same one decode alike. None if counts or time have a say."""
+        """Pipelines that have the same one decode logs alike. None if counts or time have a say."""
         if self._filters or self.has_user_patterns:
             return None
         settings, options = self.settings, self._options
         labels = tuple((settings.labels or {}).items())
-        excluded = options.exclude and options.exclude.patterns  # from what a death quotes
-        shaping = bool(options.redact), options.omit, bool(options.keep_json), excluded
+        shaping = bool(options.redact), options.omit, bool(options.keep_json)
         return settings.parse, settings.multiline, settings.timezone, labels, shaping
 
     def wants(self, file: str) -> bool:

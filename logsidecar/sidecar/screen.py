@@ -35,12 +35,13 @@ class Screen:
         self._echoing: asyncio.Future[None] | None = None
 
     def narrow(self, sinks: Iterable[OpenedSink]) -> list[OpenedSink]:
-        return [
-            each.without(partial(self._is_shown_elsewhere, each.settings))
-            if each.settings.scheme == "stdout"
-            else each
-            for each in sinks
-        ]
+        return [self._as_screen(e) if e.settings.scheme == "stdout" else e for e in sinks]
+
+    def _as_screen(self, stdout: OpenedSink) -> OpenedSink:
+        """A command's output is not held for a batch, unless BATCH_WAIT says so."""
+        limits = stdout.sink.limits
+        stdout.sink.limits = limits._replace(batch_wait_s=limits.batch_wait_s or 0)
+        return stdout.without(partial(self._is_shown_elsewhere, stdout.settings))
 
     def _is_shown_elsewhere(self, sink: SinkSettings, file: str) -> bool:
         if file in self._command.files:

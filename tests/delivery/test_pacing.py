@@ -1,10 +1,19 @@
 """Lines go at once after a silence, and about once a second while they keep coming."""
 
+import os
+import pty
 import time
 
 import pytest
 
+from logsidecar.command import Command
 from logsidecar.delivery.pacing import Pace
+from logsidecar.delivery.sinks import create_sink
+from logsidecar.delivery.sinks.stdout import DescriptorSink
+from logsidecar.records import ndjson
+from logsidecar.settings import load_settings
+from logsidecar.sidecar.screen import Screen
+from logsidecar.sidecar.sinks import OpenedSink
 from logsidecar.streams import Stream
 from tests.support.sidecar import wait_for
 from tests.support.writers import append, assert_same, lines, text
@@ -66,3 +75,19 @@ def test_a_writer_that_never_pauses_gets_few_requests_unless_batch_wait_is_0(
         time.sleep(0.02)
     wait_for(lambda: len(receiver.messages) >= count)
     assert_same(receiver.messages, lines("a", 0, count))
+
+
+@pytest.mark.parametrize(("ends", "wait_s"), [(pty.openpty, 0), (os.pipe, None)])
+def test_a_terminal_is_not_paced(ends, wait_s):
+    reading, writing = ends()
+    with open(reading, "rb"), open(writing, "wb"):
+        assert DescriptorSink(writing, ndjson).limits.batch_wait_s == wait_s
+
+
+@pytest.mark.parametrize(("chosen", "wait_s"), [({}, 0), ({"SINK__BATCH_WAIT": "2s"}, 2)])
+def test_nor_is_the_output_of_a_command(logs, receiver, chosen, wait_s):
+    settings = load_settings({}, {"SINK": "stdout", "SINK_B": receiver.url, **chosen})
+    sinks = [OpenedSink(each, create_sink(each, settings)) for each in settings.sinks]
+    screen = Screen(Command(["true"], logs, interactive=False, merges=False), print)
+    waits = {each.settings.scheme: each.sink.limits.batch_wait_s for each in screen.narrow(sinks)}
+    assert waits == {"stdout": wait_s, "http": None}

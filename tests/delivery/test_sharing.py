@@ -2,11 +2,13 @@
 
 import asyncio
 import contextlib
+import json
 
 import pytest
 
 from logsidecar.delivery.batching import Batcher, Draft
 from logsidecar.delivery.sink import Limits
+from logsidecar.names import DEATHS_FILE
 from logsidecar.records import Pipeline, ndjson
 from logsidecar.units import MIB
 from tests.support.stores import open_store
@@ -87,3 +89,15 @@ def test_a_sink_that_alone_has_a_backlog_takes_whole_batches(logs):
     with batchers(logs, sink_b__exclude="*", sink_c__exclude="*") as (one, *others):
         assert not any(fill(each).records for each in others)
         assert fill(one).counts.delivered_bytes == MIB
+
+
+def test_sinks_that_leave_out_other_files_share_a_log_but_no_death(logs):
+    death = {"message": "it said hunter2", "evidence": [{"file": "b.log"}], "logsidecar": {}}
+    append(logs / DEATHS_FILE, json.dumps(death).encode() + b"\n")
+    append(logs / "a.log", text("a", 0, 100))
+    with batchers(logs, include="*", sink_b__exclude="b.log") as (one, other, _):
+        drafts = fill(one), fill(other)
+    first, second = ({run.common["file"]: run for run in each.records} for each in drafts)
+    assert first["a.log"] is second["a.log"]
+    assert first[DEATHS_FILE].messages == ["it said hunter2"]
+    assert "hunter2" not in str(second[DEATHS_FILE])

@@ -43,6 +43,8 @@ class DescriptorSink(LineSink):
     def __init__(self, descriptor: int, encode: options.Encoder) -> None:
         super().__init__(encode)
         self._descriptor = descriptor
+        if os.isatty(descriptor):  # someone is watching
+            self.limits = self.limits._replace(batch_wait_s=0)
 
     async def open(self) -> None:
         self.output_path = await self._thread.run(os.path.realpath, f"/dev/fd/{self._descriptor}")

@@ -50,7 +50,7 @@ class StateDirectory:
         self._durable_cursor_moves = 0
         self._damage: sqlite3.Error | None = None
         self.catalog = self._open_catalog([sink.name for sink in settings.sinks])
-        self.catalog.journal_bytes = min(_JOURNAL_BYTES, self.segment_bytes // 4)
+        self._size_the_journal()
         held.callback(lambda: self.catalog.connection.close())
 
     def _take_right_to_cut(self, settings: Settings) -> None:
@@ -65,6 +65,10 @@ class StateDirectory:
         self._take_right_to_cut(settings)
         self.segment_bytes = self.reserve.size = _segment_bytes(settings)
         self.reserve.refill()
+        self._size_the_journal()
+
+    def _size_the_journal(self) -> None:
+        self.catalog.journal_bytes = min(_JOURNAL_BYTES, self.segment_bytes // 4)
 
     def _open_catalog(self, sinks: list[str]) -> Catalog:
         try:

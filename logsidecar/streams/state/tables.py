@@ -200,11 +200,9 @@ def marks(db: Connection, stream: str, start: int, end: int) -> list[Mark]:
 
 
 def delete_marks(db: Connection, stream: str, offsets: Iterable[int]) -> None:
+    rows = [(stream, offset) for offset in offsets]
+    recent = journal.read(db).marks.get(stream, {})
     with db:
-        rows, recent = (
-            [(stream, offset) for offset in offsets],
-            journal.read(db).marks.get(stream, {}),
-        )
         if any(offset in recent for _, offset in rows):
             _empty_the_journal(db)
         db.executemany("DELETE FROM marks WHERE (stream, offset) = (?,?)", rows)
