@@ -42,7 +42,6 @@ def keep_collecting() -> None:
     if mallopt := getattr(LIBC, "mallopt", None):
         mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
         mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)
-    gc.set_threshold(50_000)  # a batch makes many lists, and cycles only when it fails
     later(_EVERY_S, again)
 
 

@@ -6,12 +6,14 @@ from dataclasses import asdict
 from operator import attrgetter
 from typing import get_args
 
-from aiohttp import web
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from logsidecar import __version__
+from logsidecar import __version__, certificates
 from logsidecar.account import Report, SettingsReport
+
+with certificates.not_loaded():
+    from aiohttp import web
 from logsidecar.records.formats.causes import Cause
 from logsidecar.settings import PREFIX
 

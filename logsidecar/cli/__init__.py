@@ -1,5 +1,6 @@
 """The command line: one module a command, each with a `command`. Parsing and printing only."""
 
+import gc
 import signal
 import sys
 
@@ -15,6 +16,8 @@ def main(args: list[str] | None = None, prog_name: str | None = None) -> None:
     """
     is_run = (sys.argv[1:] if args is None else args)[:1] == ["run"]
     signal.pthread_sigmask(signal.SIG_BLOCK if is_run else signal.SIG_UNBLOCK, _HELD_SIGNALS)
+    if is_run:  # imports and batches make many objects, and cycles only when they fail
+        gc.set_threshold(50_000)
 
     from logsidecar.cli.group import group
 

@@ -8,6 +8,7 @@ import zlib
 from array import array
 from collections.abc import Container, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 from logsidecar.account import SinkTotals
@@ -20,7 +21,8 @@ from logsidecar.delivery.sink import Batch, Excerpt, Sink
 from logsidecar.delivery.sizing import memory_bytes
 from logsidecar.delivery.slow_chunks import GuardedDecoder, NotYet
 from logsidecar.messages import Warnings
-from logsidecar.records import CHUNK_BYTES, Decoded, Pipeline, Records, Timing, epoch_ns, zones
+from logsidecar.records import CHUNK_BYTES, Decoded, Pipeline, Records, Timing, zones
+from logsidecar.records.clock import time_ns
 from logsidecar.records.patterns import Allowance
 from logsidecar.streams import Chunk, Cursor, Missing, Reader, Stale, Store, Stream, Unavailable
 from logsidecar.streams.format import InFlight
@@ -91,10 +93,8 @@ class Draft:
 
 
 def _look_at_the_zone(stream: Stream, run: Records) -> None:
-    last = epoch_ns(run.slice(len(run) - 1, len(run)))
-    if (
-        hours := last and zones.hours_behind(last[0], stream.mtime_ns)
-    ) and hours not in _zones_told:
+    hours = run.times and zones.hours_behind(time_ns(run.times[-1]), stream.mtime_ns)
+    if hours and hours not in _zones_told:
         _zones_told.add(hours)
         logger.warning("; ".join(zones.advice(stream.file, hours)))
 
@@ -112,7 +112,8 @@ class Batcher:
         self._woken: set[str] = set()  # for this sink, and not yet read
         self._wanted: set[str] = set()  # found by skimming to go on with a record
         is_guarded = pipeline.has_user_patterns and not sink.raw
-        decoder = GuardedDecoder if is_guarded else WholeLines if sink.raw else SharingDecoder
+        sharing = partial(SharingDecoder, sinks=store.catalog.sinks)
+        decoder = GuardedDecoder if is_guarded else WholeLines if sink.raw else sharing
         self._decoder = decoder(pipeline, time.monotonic())
         self._decoder.copies = copy_finder(store, pipeline)
         self._fill_s = _COSTLY_FILL_S if is_guarded or self._decoder.copies else math.inf
@@ -338,8 +339,8 @@ class Batcher:
             offset, fields = max(move.start - 1, 0), {"racy_cuts": count}
             draft.cursors[stream] = cursor._replace(racy_cuts=move.detail)
         draft.moves.append(move)
-        about, time_ns = self._readers.of(stream).stream, draft.created_ns
-        draft.add_records(self._pipeline.notice(about, offset, time_ns, message, **fields))
+        about = self._readers.of(stream).stream
+        draft.add_records(self._pipeline.notice(about, offset, draft.created_ns, message, **fields))
 
     async def replay(self, in_flight: InFlight) -> Draft:
         """The batch that was in flight, as far as its bytes are still there and fit in memory."""

@@ -1,13 +1,13 @@
 """Lets sinks that decode alike use the records that one of them still holds in a batch."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sized
 from dataclasses import dataclass, fields
 from operator import attrgetter
 from weakref import WeakValueDictionary
 
 from logsidecar.decoding import Decoder, Step
 from logsidecar.names import is_deaths_file
-from logsidecar.records import Context, Decoded, Timing
+from logsidecar.records import Context, Decoded, Pipeline, Timing
 from logsidecar.streams import Chunk, Reader
 
 
@@ -24,9 +24,14 @@ _held: WeakValueDictionary[Hashable, _Shared] = WeakValueDictionary()
 
 
 class SharingDecoder(Decoder):
+    def __init__(self, pipeline: Pipeline, silent_since: float, sinks: Sized) -> None:
+        """`sinks` are all that there are, at any time."""
+        super().__init__(pipeline, silent_since)
+        self._sinks = sinks
+
     def decode(self, reader: Reader, context: Context | None, chunk: Chunk, timing: Timing) -> Step:
         """The step's timing is that of the sink that came first."""
-        likeness = self.pipeline.likeness
+        likeness = self.pipeline.likeness if len(self._sinks) > 1 else None
         # What a death quotes depends on the files that each sink leaves out.
         if likeness is None or self.copies or is_deaths_file(reader.stream.file):
             return super().decode(reader, context, chunk, timing)

@@ -61,6 +61,10 @@ def time_text(ns: int) -> str:
     return f"{_minute_text(minute)}{digits[1:3]}.{digits[3:]}Z"
 
 
+def time_ns(text: str) -> int:
+    return round(datetime.fromisoformat(text).timestamp() * 1e6) * 1000
+
+
 def written_times(offsets: Sequence[int], marks: Marks) -> list[str]:
     """For each offset, the time of the last mark at or before it."""
     times: list[str] = []

@@ -4,11 +4,11 @@ import io
 import re
 import zlib
 from collections.abc import Sequence
-from datetime import datetime
 from typing import Any
 
 import orjson
 
+from logsidecar.records.clock import time_ns
 from logsidecar.records.model import Records
 from logsidecar.settings.values import LEVELS
 
@@ -118,8 +118,7 @@ def _members(fields: Any) -> bytes:
 
 
 def epoch_ns(records: Records) -> list[int]:
-    parse = datetime.fromisoformat
-    known = {time: round(parse(time).timestamp() * 1e6) * 1000 for time in set(records.times)}
+    known = {time: time_ns(time) for time in set(records.times)}
     return [known[time] for time in records.times]
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cache
 from operator import itemgetter
 
 from logsidecar.records import json_lines, keys
@@ -14,10 +15,9 @@ from logsidecar.records.patterns import UserPattern
 
 # Matches at every line, so that one pass gives one `clock.Stamp` for each. The last group is the
 # start of a line that has no ISO stamp in front and needs a closer look. A printed dict needs none.
-_HEAD = re.compile(
-    rf"\n{prefixes.RUN}(?:{heads.ISO.pattern}"
-    rf"|(?=(\{{(?!')| ++\{{|[\w.@]{{1,40}}+=|{heads.OTHER_THAN_ISO}))|)",
-    re.ASCII,
+_HEAD = (
+    rf"(?a)\n{prefixes.RUN}(?:{heads.ISO.pattern}"
+    rf"|(?=(\{{(?!')| ++\{{|[\w.@]{{1,40}}+=|{heads.OTHER_THAN_ISO}))|)"
 )
 # The commonest of those heads, at half the cost. It too matches at every line.
 _USUAL_HEAD = re.compile(
@@ -27,6 +27,12 @@ _PAIR = re.compile(r'(?<!\S)([\w.@]++)=(?:"((?:[^"\\]++|\\.)*+)"?|(\S*+))')
 _LOGFMT_KEYS = keys.TIME_KEYS + keys.LEVEL_KEYS + keys.TRACE_KEYS + keys.SPAN_KEYS
 _LOGFMT = re.compile(f"=(?:{'|'.join(f'(?<={key}=)' for key in _LOGFMT_KEYS)})")
 _SAMPLES = 16
+
+
+@cache
+def _any_head() -> re.Pattern[str]:
+    """It takes as long to compile as 20,000 lines take to read, and many logs never need it."""
+    return re.compile(_HEAD)
 
 
 def parse(
@@ -41,6 +47,8 @@ def parse(
         others = dict.fromkeys(range(len(messages)), "{")
     elif (rest := _parse_usual(records, joined, clock)) is None:
         records.times, records.levels, others = _read_heads(joined, written, clock)
+    elif not rest:
+        others = {}
     else:
         joined = "".join(f"\n{messages[index]}" for index in rest)
         times, levels, others = _read_heads(joined, [written[index] for index in rest], clock)
@@ -81,7 +89,7 @@ def _read_heads(
     joined: str, written: list[str], clock: Clock
 ) -> tuple[list[str], list[str | None], dict[int, str]]:
     """Each line's time and level, and the lines that need a closer look."""
-    heads, level_named = _HEAD.findall(joined), BY_NAME.get
+    heads, level_named = _any_head().findall(joined), BY_NAME.get
     levels = [level_named(head[0] or head[5]) for head in heads]
     others = {index: head[6] for index, head in enumerate(heads) if head[6]}
     return clock.stamps(heads, written), levels, others

@@ -189,14 +189,20 @@ OTHER_THAN_ISO = "|".join(anonymous(each.pattern) for each in HEADS if each is n
 
 @cache
 def _compiled(number: int) -> re.Pattern[str]:
-    """Row 0 tells which of the others matches."""
-    which = "|".join(f"({anonymous(each.pattern)})" for each in HEADS)
-    return re.compile(HEADS[number - 1].pattern if number else which, re.ASCII)
+    return re.compile(HEADS[number].pattern, re.ASCII)
+
+
+@cache
+def _which() -> re.Pattern[str]:
+    """Its group has the number of the row that matches, which is not the first."""
+    return re.compile("|".join(f"({anonymous(each.pattern)})" for each in HEADS[1:]), re.ASCII)
 
 
 def head_of(line: str, start: int = 0) -> Found | None:
-    which = _compiled(0).match(line, start)
-    if not (which and which.lastindex and (match := _compiled(which.lastindex).match(line, start))):
+    match = _compiled(0).match(line, start)
+    if not match and (which := _which().match(line, start)) and which.lastindex:
+        match = _compiled(which.lastindex).match(line, start)
+    if not match:
         return None
     groups = match.groupdict("")
     source = _SOURCE.match(line, match.end())

@@ -11,12 +11,11 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
-import aiohttp
 import orjson
 from multidict import CIMultiDict
 from yarl import URL
 
-from logsidecar import __version__
+from logsidecar import __version__, certificates
 from logsidecar.delivery.sink import (
     Batch,
     Outage,
@@ -33,6 +32,9 @@ from logsidecar.delivery.sinks.common.credentials import Credentials, Login, can
 from logsidecar.delivery.sinks.common.options import DEFAULT_TIMEOUT_S, REMOTE_LIMITS, split_url
 from logsidecar.settings import SettingsError, SinkSettings, mask_url
 from logsidecar.units import KIB, MIB
+
+with certificates.not_loaded():
+    import aiohttp
 
 logger = logging.getLogger(__name__)
 
