@@ -7,14 +7,13 @@ from datetime import datetime, timedelta, tzinfo
 from functools import lru_cache
 from typing import Any
 
+from logsidecar.records.hints import digits_as_zeros
 from logsidecar.records.model import Context, Marks
 from logsidecar.records.zones import ZONE, in_zone
 
 # The digits are checked once a minute, not in every line.
 MINUTE = r"[12]...[-/]..[-/]..[ T]..:.."
 SECOND = r"[0-5]\d"
-# As Python's logging and Ray's C++ write it: in milliseconds, without a zone.
-USUAL_STAMP = rf"[12]\d\d\d-\d\d-\d\d \d\d:\d\d:{SECOND},\d\d\d"
 _MAX_MINUTES = 10
 
 # Gives one row for each value, laid out as `Clock.stamps` takes them.
@@ -136,22 +135,38 @@ class Clock:
             for (_, minute, second, fraction, zone, _, _), time in zip(rows, written, strict=True)
         ]
 
-    def usual_stamps(self, stamps: list[str]) -> list[str] | None:
-        """Converts a whole column of USUAL_STAMP in a few passes, if it spans few minutes."""
+    def alike_stamps(self, stamps: list[str]) -> list[str] | None:
+        """Converts ISO stamps in a few passes, if only their digits differ, over few minutes."""
+        first: Stamp = _ISO.findall(f"\n{stamps[0]}")[0]
+        _, minute, _, fraction, zone, _, _ = first
+        width = len(f"\n{minute}:00{fraction and '.'}{fraction}{zone}")
         text = "\n".join(["", *stamps]).replace(",", ".")
+        shape = digits_as_zeros(text)
+        if not (minute and text.endswith(zone) and shape == shape[:width] * len(stamps)):
+            return None
+        if not set(text[len("\n" + minute + ":") :: width]) <= set("012345"):  # tens of seconds
+            return None
+        text, padding = (
+            zone + text.removesuffix(zone),
+            "." * (not fraction) + _PADDING[len(fraction)],
+        )
         for _ in range(_MAX_MINUTES):
             if (at := text.find("\n")) < 0:
-                return (text + "000Z").split("\0")[1:]
+                return (text + padding).split("\0")[1:]
             minute = text[at + 1 : at + 17]
-            instants = _instants(minute, "", self._zone)
+            instants = _instants(minute, zone, self._zone)
             if not instants or instants[0] != instants[1]:
                 break
-            text = text.replace(f"\n{minute}:", f"000Z\0{_minute_text(instants[0] // 60)}")
+            text = text.replace(
+                f"{zone}\n{minute}:", f"{padding}\0{_minute_text(instants[0] // 60)}"
+            )
         return None
 
     def read(self, values: list[Any], written: list[str]) -> list[str | None]:
         """The time in each of some fields' values, if it holds one."""
         if set(map(type, values)) == {str}:
+            if alike := self.alike_stamps(values):
+                return list(alike)
             rows = _ISO.findall("\n".join(["", *values]))
             if len(rows) == len(values):
                 times = zip(self.stamps(rows, written), values, written, strict=True)

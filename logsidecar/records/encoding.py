@@ -1,6 +1,5 @@
 """Records as sinks need them: JSON, times as numbers, and ids."""
 
-import io
 import re
 import zlib
 from collections.abc import Sequence
@@ -110,7 +109,7 @@ def _members_of_each(objects: list[dict[str, Any]]) -> list[bytes]:
     """In one call, with a line end of its own making between the objects."""
     items: list[Any] = [_LINE_END] * (2 * len(objects) - 1)
     items[::2] = objects
-    return [each[2:-3] for each in io.BytesIO(b",%b,\n" % _safe(dumps(items))[1:-1]).readlines()]
+    return _safe(dumps(items))[2:-2].split(b"},\n,{")
 
 
 def _members(fields: Any) -> bytes:

@@ -10,11 +10,17 @@ from logsidecar.units import KIB
 # Every hint is sought in one block while it is in the processor's nearest cache.
 _BLOCK_BYTES = 24 * KIB
 _TO_SHAPES = bytes.maketrans((digits + ascii_uppercase).encode(), b"0" * 10 + b"A" * 26)
+_TO_ZEROS = bytes.maketrans(digits.encode(), b"0" * 10)
 
 
 def as_ascii(text: str) -> bytes:
     """With one byte for each character, so that positions in both agree."""
     return text.encode("ascii", "replace")
+
+
+def digits_as_zeros(text: str) -> bytes:
+    zeros: bytes = stringzilla.translate(as_ascii(text), _TO_ZEROS)
+    return zeros
 
 
 def has_shape(text: bytes, shape: str) -> bool:

@@ -10,8 +10,9 @@ import stringzilla
 
 # Back ends refuse much deeper values, so such a line stays text.
 MAX_DEPTH = 30
-_AS_ZEROS = bytes.maketrans(b"-123456789", b"0" * 10)
-_BEYOND_64_BITS = b"0" * 20
+# Whatever may stand before a number becomes a space, which tells a number from the digits of an id.
+_AS_ZEROS = bytes.maketrans(b"-123456789:,[\t\r", b"0" * 10 + b" " * 5)
+_BEYOND_64_BITS = b" " + b"0" * 20
 
 
 def all_begin_with_a_brace(joined: str, count: int) -> bool:
@@ -26,11 +27,11 @@ def load_objects(lines: dict[int, str]) -> dict[int, dict[str, Any]]:
     except orjson.JSONDecodeError:
         objects = {index: _load(line) for index, line in lines.items()}
     text = "".join(lines.values())
-    if _may_hold_huge_integer(text) and _has_any(objects, float, dict, list):
+    if _may_hold_huge_integer(text):
         huge = (index for index, line in lines.items() if _may_hold_huge_integer(line))
         objects |= {index: _load_exactly(lines[index]) for index in huge}
     may_nest = "[" in text or stringzilla.count(text, "{") > len(lines)
-    if may_nest and _has_any(objects, dict, list):
+    if may_nest and _any_nests(objects):
         for index, line in lines.items():
             if line.count("[") + line.count("{") > MAX_DEPTH and _too_deep(objects[index] or {}):
                 objects[index] = None
@@ -39,9 +40,9 @@ def load_objects(lines: dict[int, str]) -> dict[int, dict[str, Any]]:
     return {index: value for index, value in objects.items() if value}
 
 
-def _has_any(objects: dict[int, Any], *kinds: type) -> bool:
+def _any_nests(objects: dict[int, Any]) -> bool:
     values = chain.from_iterable(map(dict.values, filter(None, objects.values())))
-    return not set(map(type, values)).isdisjoint(kinds)
+    return not set(map(type, values)).isdisjoint((dict, list))
 
 
 def _may_hold_huge_integer(text: str) -> bool:

@@ -30,8 +30,8 @@ class Keyed:
         for key in self._among(MESSAGE_KEYS):
             rest = {}
             for index, fields in objects.items():
-                if type(fields.get(key)) is str:
-                    text = fields.pop(key)
+                if type(text := fields.get(key)) is str:
+                    del fields[key]
                     text = without_colours(text) if "\x1b" in text else text
                     messages[index] = prefixes[index] + text if index in prefixes else text
                 else:

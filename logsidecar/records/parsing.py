@@ -6,7 +6,7 @@ from functools import cache
 from operator import itemgetter
 
 from logsidecar.records import json_lines, keys
-from logsidecar.records.clock import USUAL_STAMP, Clock
+from logsidecar.records.clock import Clock
 from logsidecar.records.formats import deaths, heads, prefixes
 from logsidecar.records.formats.prefixes import prefix_of
 from logsidecar.records.levels import BY_NAME, RANKS
@@ -19,9 +19,11 @@ _HEAD = (
     rf"(?a)\n{prefixes.RUN}(?:{heads.ISO.pattern}"
     rf"|(?=(\{{(?!')| ++\{{|[\w.@]{{1,40}}+=|{heads.OTHER_THAN_ISO}))|)"
 )
+# In milliseconds and without a zone, as Python's logging, loguru and Ray's C++ write it.
+_USUAL_STAMP = r"[12]...-..-.. ..:..:..[.,]\d\d\d"
 # The commonest of those heads, at half the cost. It too matches at every line.
 _USUAL_HEAD = re.compile(
-    rf"(?a)\n(?:\[?+({USUAL_STAMP}){heads.GAP}++([DIWECF](?= \d++ \d++\])|{heads.UPPER})\b|)"
+    rf"(?a)\n(?:\[?+({_USUAL_STAMP}){heads.GAP}++([DIWECF](?= \d++ \d++\])|{heads.UPPER})\b|)"
 )
 _PAIR = re.compile(r'(?<!\S)([\w.@]++)=(?:"((?:[^"\\]++|\\.)*+)"?|(\S*+))')
 _LOGFMT_KEYS = keys.TIME_KEYS + keys.LEVEL_KEYS + keys.TRACE_KEYS + keys.SPAN_KEYS
@@ -43,9 +45,10 @@ def parse(
     `joined` is the messages, each after a newline.
     """
     messages, written = records.messages, records.times
-    if json_lines.all_begin_with_a_brace(joined, len(messages)):
-        others = dict.fromkeys(range(len(messages)), "{")
-    elif (rest := _parse_usual(records, joined, clock)) is None:
+    if not custom and json_lines.all_begin_with_a_brace(joined, len(messages)):
+        _parse_json(records, dict(enumerate(messages)), {}, clock, keep_json)
+        return
+    if (rest := _parse_usual(records, joined, clock)) is None:
         records.times, records.levels, others = _read_heads(joined, written, clock)
     elif not rest:
         others = {}
@@ -79,7 +82,7 @@ def _parse_usual(records: Records, joined: str, clock: Clock) -> list[int] | Non
     rest = [] if all(stamps) else [index for index, stamp in enumerate(stamps) if not stamp]
     for index in rest:
         stamps[index] = found[0]
-    if (times := clock.usual_stamps(stamps)) is None:
+    if (times := clock.alike_stamps(stamps)) is None:
         return None
     records.times, records.levels = times, list(map(BY_NAME.get, map(itemgetter(1), rows)))
     return rest
@@ -102,13 +105,7 @@ def _parse_others(records: Records, others: dict[int, str], clock: Clock, keep_j
     if braced:
         before = {at: prefix_of(line) for at, line in braced.items() if line[0] != "{"}
         braced |= {at: braced[at][len(prefix) :] for at, prefix in before.items()}
-        objects = keys.Keyed(records, json_lines.load_objects(braced))
-        if not keep_json:
-            objects.take_messages(before)
-            objects.keep_as_fields()
-        objects.read(clock)
-    if len(braced) == len(others):
-        return
+        _parse_json(records, braced, before, clock, keep_json)
     _parse_heads(
         records, {at: start for at, start in others.items() if start[-1] not in "{="}, clock
     )
@@ -119,6 +116,17 @@ def _parse_others(records: Records, others: dict[int, str], clock: Clock, keep_j
             found = {key: quoted or bare for key, quoted, bare in pairs}
             logfmt[index] = {"time": found["t"]} | found if "t" in found else found  # Grafana's
     keys.Keyed(records, logfmt).read(clock)
+
+
+def _parse_json(
+    records: Records, lines: dict[int, str], before: dict[int, str], clock: Clock, keep_json: bool
+) -> None:
+    """`before` has the prefixes that were taken off some of the lines."""
+    objects = keys.Keyed(records, json_lines.load_objects(lines))
+    if not keep_json:
+        objects.take_messages(before)
+        objects.keep_as_fields()
+    objects.read(clock)
 
 
 def _named_groups(match: re.Match[str]) -> dict[str, str]:

@@ -1,13 +1,16 @@
 """Each shorter way through decoding gives what the general one does."""
 
+import itertools
 import json
 import random
 from pathlib import Path
+from zoneinfo import ZoneInfo
 
 import pytest
 
 from benchmarks.lines import Text
 from logsidecar.records import grammars, hints, json_lines, parsing, ray_fields, redaction, storms
+from logsidecar.records.clock import Clock
 from logsidecar.records.formats import heads
 from tests.records.decoding import SESSION, WORKER, Follower, decode
 
@@ -24,6 +27,8 @@ LINES = [
     '{"asctime": "2026-11-01 00:20:00,250", "levelname": "ERROR", "message": "50%"}',
     "E1101 00:30:00.000001 7 a.cc:1] glog",
     "printed",
+    "2026-11-01 00:10:60,123 INFO in no second",
+    "2026-11-01 00:1x:00.123 INFO in no minute",
 ]
 
 
@@ -58,7 +63,7 @@ def outcomes(monkeypatch, module, name):
 
 @pytest.mark.parametrize("seed", SEEDS)
 def test_the_usual_head(seed, monkeypatch):
-    lines = mixed(seed, (Text.python, Text.cpp)[seed % 2], ODD)
+    lines = mixed(seed, (Text.python, Text.cpp, Text.loguru)[seed % 3], ODD)
     rests = outcomes(monkeypatch, parsing, "_parse_usual")
     short = in_chunks(lines)
     assert any(rest is not None for rest in rests)
@@ -79,6 +84,29 @@ def test_a_chunk_of_json_lines(seed, monkeypatch):
     for module in (grammars, json_lines):
         monkeypatch.setattr(module, "all_begin_with_a_brace", lambda *_: False)
     assert in_chunks(lines, file=file) == short
+
+
+@pytest.mark.parametrize("zone", ["", "Z", "+02:00", " PM", " JST", " IST", " -0300"])
+@pytest.mark.parametrize("fraction", ["", ",5", ".123", ".123456", ".123456789"])
+def test_stamps_that_are_alike(fraction, zone, monkeypatch):
+    chance, columns = random.Random(fraction + zone), []
+    for start in ("2026-07-01 10:0", "2026/07/01T10:0", "2026-11-01 01:0", "2026-02-30 10:0"):
+        stamps = [f"{start}{at // 9}:{at * 2:02}{fraction}{zone}" for at in range(30)]
+        columns.append(stamps)
+        for at, other in itertools.product(range(len(stamps[0])), "7x\n\N{ARABIC-INDIC DIGIT ONE}"):
+            row, odd = chance.choice((0, 7, -1)), stamps[:]
+            odd[row] = odd[row][:at] + other + odd[row][at + 1 :]
+            columns.append(odd)
+
+    def read():
+        written = ["2026-11-02T00:00:00.000000Z"] * 30
+        return [Clock(ZoneInfo("America/Los_Angeles"), {}).read(each, written) for each in columns]
+
+    taken = outcomes(monkeypatch, Clock, "alike_stamps")
+    short = read()
+    assert any(taken) == (len(fraction) < 8 and zone != " IST")
+    monkeypatch.setattr(Clock, "alike_stamps", lambda *_: None)
+    assert read() == short
 
 
 @pytest.mark.parametrize("seed", SEEDS)
