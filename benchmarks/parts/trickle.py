@@ -43,13 +43,13 @@ def _setups() -> dict[str, Start]:
 
 
 class _Trickle:
-    """Writes each line to the same file of each copy of the logs."""
+    """Writes each line to the same file of each copy of the logs. Workers keep theirs open."""
 
-    def __init__(self, copies: list[Corpus]) -> None:
-        self._paths = [
-            [corpus.worker_file(logs.directory, index) for logs in copies]
-            for index in range(_FILES)
-        ]
+    def __init__(self, copies: list[Corpus], stack: contextlib.ExitStack) -> None:
+        paths = (
+            [corpus.worker_file(each.directory, at) for each in copies] for at in range(_FILES)
+        )
+        self._files = [[stack.enter_context(path.open("ab", 0)) for path in own] for own in paths]
         self._text, self._chance, self._first = Text(0), random.Random(0), copies[0].records
         self.written_at: dict[int, float] = {}  # by serial number
 
@@ -58,9 +58,8 @@ class _Trickle:
         for count in range(1, lines + 1):
             serial = self._first + len(self.written_at)
             line, self.written_at[serial] = self._text.python(serial, "INFO"), time.monotonic()
-            for path in self._chance.choice(self._paths):
-                with path.open("a") as file:
-                    file.write(line)
+            for file in self._chance.choice(self._files):
+                file.write(line.encode())
             time.sleep(max(started + count / _LINES_PER_S - time.monotonic(), 0))
 
 
@@ -98,7 +97,7 @@ def measure(bench: Bench) -> Iterator[Table]:
             )
             tool.wait_until(lambda to=receiver: to.tally.total >= copies[0].records, "caught up")
             running[name] = tool, receiver
-        trickle, readings = _Trickle(copies), []
+        trickle, readings = _Trickle(copies, stack), []
         for lines in [warm_up, *[window] * bench.runs]:
             trickle.write(lines)
             readings.append([_read(*each) for each in running.values()])
