@@ -258,9 +258,9 @@ def _write_tables(db: Connection, changes: Changes) -> None:
             db.execute("DELETE FROM marks WHERE stream = ?", (key,))
         _upsert(db, "meta", "key", "document", changes.meta.items())
         changed = changes.streams | changes.grown
-        streams = [(s.id, s.closed, s.end, stream_document(s)) for s in changed]
+        streams = ((s.id, s.closed, s.end, stream_document(s)) for s in changed)
         _upsert(db, "streams", "id", "closed,end,document", streams)
-        cursors = [_cursor_row(*each) for each in changes.cursors]
+        cursors = (_cursor_row(*each) for each in changes.cursors)
         _upsert(db, *_CURSOR_COLUMNS, cursors)
         _write_segments(db, changes)
         _write_marks(db, changes)
