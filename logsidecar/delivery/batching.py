@@ -34,7 +34,7 @@ _zones_told: set[float] = set()  # by any sink
 
 _MAX_RECORDS = 8000
 _BATCHES_AT_ONCE = 1.5  # of all sinks together
-_MAX_MOVES = 2000
+_MAX_MOVES = 1200  # each takes about 2.5 KiB
 _MAX_TURNS = 4000
 _COSTLY_FILL_S = 0.05  # with users' patterns or DEDUPLICATE
 _UNAVAILABLE_S = 0.02

@@ -144,12 +144,11 @@ class Clock:
         shape = digits_as_zeros(text)
         if not (minute and text.endswith(zone) and shape == shape[:width] * len(stamps)):
             return None
-        if not set(text[len("\n" + minute + ":") :: width]) <= set("012345"):  # tens of seconds
+        if not set(text[len(f"\n{minute}:") :: width]) <= set("012345"):  # tens of seconds
             return None
-        text, padding = (
-            zone + text.removesuffix(zone),
-            "." * (not fraction) + _PADDING[len(fraction)],
-        )
+        # Each stamp's zone is replaced along with the next one's minute.
+        text = zone + text.removesuffix(zone)
+        padding = _PADDING[len(fraction)] if fraction else "." + _PADDING[0]
         for _ in range(_MAX_MINUTES):
             if (at := text.find("\n")) < 0:
                 return (text + padding).split("\0")[1:]
@@ -157,9 +156,8 @@ class Clock:
             instants = _instants(minute, zone, self._zone)
             if not instants or instants[0] != instants[1]:
                 break
-            text = text.replace(
-                f"{zone}\n{minute}:", f"{padding}\0{_minute_text(instants[0] // 60)}"
-            )
+            in_utc = _minute_text(instants[0] // 60)
+            text = text.replace(f"{zone}\n{minute}:", f"{padding}\0{in_utc}")
         return None
 
     def read(self, values: list[Any], written: list[str]) -> list[str | None]:

@@ -147,3 +147,13 @@ def test_an_unreadable_entry_is_damage(grown):
     with pytest.raises(sqlite3.DatabaseError) as raised:
         Catalog(grown.connection, SINKS)
     assert database.is_damage(raised.value)
+
+
+def test_a_save_of_very_many_cursors_goes_to_the_tables(grown):
+    streams = [add_stream(grown, f"s{index}") for index in range(501)]
+    for sinks, expected in (("", 0), ("a", 1), ("ab", 0)):
+        for stream in streams:
+            for sink in sinks:
+                stream.move_cursor(sink, Cursor())
+        grown.save()
+        assert entries(grown) == expected

@@ -158,7 +158,8 @@ class Catalog(Ledger):
         self._tell(stream)
 
     def grew(self, stream: Stream) -> None:
-        self._changes.grown.add(stream)
+        if stream not in self._changes.streams:
+            self._changes.grown.add(stream)
         self._tell(stream)
 
     def _tell(self, stream: Stream) -> None:

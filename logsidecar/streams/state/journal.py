@@ -77,6 +77,7 @@ def append(db: sqlite3.Connection, entry: JournalEntry) -> None:
 
 def clear(db: sqlite3.Connection) -> None:
     db.execute("DELETE FROM journal")
+    _read_so_far.cache_clear()
 
 
 def _exists(db: sqlite3.Connection) -> bool:

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import chain
 from operator import attrgetter
 from sqlite3 import Connection
 from sqlite3 import Cursor as Rows
@@ -39,6 +40,8 @@ _LACKED = f"""closed AND ({_OFFSET} < streams.end OR NOT
 _ONLY_IN_SEGMENT = """IN (SELECT stream FROM pieces AS own WHERE segment = ?1 AND NOT EXISTS
     (SELECT 1 FROM pieces WHERE stream = own.stream AND segment != ?1))"""
 _growth = attrgetter(*GROWTH_KEYS)
+# More share their pages in the table, and would take megabytes to read back from the journal.
+_MAX_JOURNAL_CURSORS = 1000
 
 
 def add_functions(db: Connection) -> None:
@@ -229,6 +232,7 @@ class Changes:
         others = self.streams, self.trimmed, self.segments, self.forgotten
         return not (
             any((*others, self.removed_segments, self.removed_pieces))
+            or len(self.cursors) > _MAX_JOURNAL_CURSORS
             or any(stream.closed for stream, _ in self.cursors)
             or not all(key == TOTALS or key.startswith(SINK) for key in self.meta)
         )
@@ -257,7 +261,7 @@ def _write_tables(db: Connection, changes: Changes) -> None:
             db.execute("DELETE FROM cursors WHERE stream = ?", (key,))
             db.execute("DELETE FROM marks WHERE stream = ?", (key,))
         _upsert(db, "meta", "key", "document", changes.meta.items())
-        changed = changes.streams | changes.grown
+        changed = chain(changes.streams, changes.grown - changes.streams)
         streams = ((s.id, s.closed, s.end, stream_document(s)) for s in changed)
         _upsert(db, "streams", "id", "closed,end,document", streams)
         cursors = (_cursor_row(*each) for each in changes.cursors)
