@@ -101,7 +101,9 @@ def test_a_kill_just_after_a_truncate_loses_its_last_lines_and_says_so(site):
     for step in run.steps():
         if step == f"ftruncate {LOG}":
             break
-        site.write(LOG, 1)
+        # Another thread's step can be named between the truncate and its own.
+        if (site.logs / LOG).stat().st_size:
+            site.write(LOG, 1)
     run.kill()
     site.write(LOG, 100, "after")
     site.once()
