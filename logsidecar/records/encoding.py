@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import orjson
+import stringzilla
 
 from logsidecar.records.clock import time_ns
 from logsidecar.records.model import Records
@@ -18,7 +19,7 @@ _SEPARATOR = "\x7f"
 # JSON allows these raw, but terminals obey the C1 controls and some readers end a line at the rest.
 _UNSAFE = (
     (b"\xc2", re.compile(rb"\xc2[\x80-\x9f]")),
-    (b"\xe2", re.compile(rb"\xe2\x80[\xa8\xa9]")),
+    (b"\xe2\x80", re.compile(rb"\xe2\x80[\xa8\xa9]")),
 )
 _LINE_END = orjson.Fragment(b"\n")
 _PLACES = {bytes: b"%b", int: b"%d"}
@@ -35,8 +36,8 @@ def ndjson(records: Sequence[Records]) -> bytes:
 
 
 def _safe(encoded: bytes) -> bytes:
-    for first_byte, pattern in _UNSAFE:
-        at = encoded.find(first_byte)
+    for start, pattern in _UNSAFE:
+        at = stringzilla.find(encoded, start)
         # One pass for each kind of character, as `sub` takes over 100 bytes for each match.
         while at >= 0 and (match := pattern.search(encoded, at)):
             encoded = encoded.replace(match[0], b"\\u%04x" % ord(match[0].decode()))

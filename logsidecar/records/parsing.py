@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from functools import cache
-from operator import itemgetter
 
 from logsidecar.records import json_lines, keys
 from logsidecar.records.clock import Clock
@@ -23,7 +22,7 @@ _HEAD = (
 _USUAL_STAMP = r"[12]...-..-.. ..:..:..[.,]\d\d\d"
 # The commonest of those heads, at half the cost. It too matches at every line.
 _USUAL_HEAD = re.compile(
-    rf"(?a)\n(?:\[?+({_USUAL_STAMP}){heads.GAP}++([DIWECF](?= \d++ \d++\])|{heads.UPPER})\b|)"
+    rf"(?a)\n(?:\[?+({_USUAL_STAMP}){heads.GAP}++([DIWECF](?= \d++ \d++\])|{heads.UPPER})\b|).*+"
 )
 _PAIR = re.compile(r'(?<!\S)([\w.@]++)=(?:"((?:[^"\\]++|\\.)*+)"?|(\S*+))')
 _LOGFMT_KEYS = keys.TIME_KEYS + keys.LEVEL_KEYS + keys.TRACE_KEYS + keys.SPAN_KEYS
@@ -77,14 +76,14 @@ def _parse_usual(records: Records, joined: str, clock: Clock) -> list[int] | Non
     found = [stamp for stamp, _ in _USUAL_HEAD.findall("\n".join(samples)) if stamp]
     if 4 * len(found) < 3 * (len(samples) - 1):
         return None
-    rows = _USUAL_HEAD.findall(joined)
-    stamps = list(map(itemgetter(0), rows))
+    groups = _USUAL_HEAD.split(joined)  # one flat list, where `findall` makes a tuple a line
+    stamps, levels = groups[1::3], groups[2::3]
     rest = [] if all(stamps) else [index for index, stamp in enumerate(stamps) if not stamp]
     for index in rest:
         stamps[index] = found[0]
     if (times := clock.alike_stamps(stamps)) is None:
         return None
-    records.times, records.levels = times, list(map(BY_NAME.get, map(itemgetter(1), rows)))
+    records.times, records.levels = times, list(map(BY_NAME.get, levels))
     return rest
 
 
