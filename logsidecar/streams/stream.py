@@ -213,14 +213,18 @@ class Stream:
             self.head, self.text = head[:4].hex(), is_text
         self.ledger.grew(self)
 
-    def note_status(self, status: os.stat_result) -> None:
-        """Call this once the file has been found to hold what the stream says."""
+    def note_status(self, status: os.stat_result, *, has_grown: bool = False) -> None:
+        """Call this once the file has been found to hold what the stream says.
+
+        If it `has_grown` in this very look, the ledger knows that already.
+        """
         self.ctime_ns, self.disk_bytes = status.st_ctime_ns, allocated(status)
         if (seen := (status.st_size, modified_ns(status))) != (self.size, self.mtime_ns):
-            # The first look may have found the file to be a copy, with another identity.
-            book = self.ledger.grew if self.examined else self.ledger.changed
-            self.examined, (self.size, self.mtime_ns) = True, seen
-            book(self)
+            is_first, self.examined, (self.size, self.mtime_ns) = not self.examined, True, seen
+            if is_first:  # it may have found the file to be a copy, with another identity
+                self.ledger.changed(self)
+            elif not has_grown:
+                self.ledger.grew(self)
 
     def unfree(self, offset: int) -> None:
         """A power cut can undo a punch, and a restored file may have blocks where it had a hole."""

@@ -181,7 +181,7 @@ class LiveFiles:
                 files.sync_all(fd)
             lost = recovery.settle_intent(stream, fd)
             self._tell_of_loss(stream, lost, recovery.DIED_IN_A_TRUNCATE)
-        status = os.fstat(fd)
+        status, end = os.fstat(fd), stream.end
         if status.st_size < (stream.size or 0):  # a cached size can lag behind one seen before
             status = files.current_status(fd)
         if not (self._grow(stream, fd, status, last=last) or self._rewind(stream, fd, status)):
@@ -189,7 +189,7 @@ class LiveFiles:
             return
         if stream.freed and not stream.examined:
             stream.unfree(max(stream.layout.base + content.next_data(fd, 0), 0))
-        stream.note_status(status)
+        stream.note_status(status, has_grown=stream.end > end)
 
     def _rewind(self, stream: Stream, fd: int, status: os.stat_result) -> bool:
         if stream.examined or stream.past_backup:
