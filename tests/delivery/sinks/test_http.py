@@ -52,6 +52,15 @@ def test_records_go_as_gzipped_ndjson(receiver, drive):
     assert request.headers["Content-Encoding"] == "gzip"
 
 
+def test_large_and_small_runs_make_one_body_without_compression(receiver, drive):
+    sizes = (1, 2, 300, 1, 600, 300, 3)
+    runs = [records([f"{at}" * 1000] * size, stream=f"s{at}") for at, size in enumerate(sizes)]
+    assert drive(receiver.url, compress="none").send(*runs) == Receipt()
+    (request,) = receiver.requests
+    assert request.records == [row for run in runs for row in run.rows()]
+    assert request.headers["Content-Length"] == str(len(request.raw_body))
+
+
 def test_plain_text_without_compression(receiver, drive):
     send(drive(receiver.url, format="text", compress="none"))
     assert receiver.requests[0].raw_body == b"s1 | hi\n"

@@ -8,6 +8,7 @@ import time
 import urllib.request
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
+from itertools import groupby
 from typing import Any, NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
 
@@ -44,6 +45,8 @@ _SLICE_BYTES = 256 * KIB
 # A server that passes a request on by gRPC gives that limit's error as a 429, 500 or 503.
 _OVER_INNER_LIMIT = b"larger than max"
 
+# Large pieces stay apart, as joining them takes a tenth of the work and as much memory again.
+Body = bytes | list[bytes]
 # Given a request's method, URL and body, it gives the headers that vouch for them.
 Sign = Callable[[str, URL, bytes], Awaitable[Mapping[str, str]]]
 
@@ -130,22 +133,30 @@ class HttpSink(Sink):
             except Rejected as error:
                 raise Outage(str(error)) from None
 
-    def pack(self, parts: Iterable[bytes]) -> tuple[bytes, int]:
-        return pack(parts, gzip=self._gzip)
+    def pack(self, parts: Iterable[bytes]) -> tuple[Body, int]:
+        if self._gzip:
+            return pack(parts, gzip=True)
+        pieces = [
+            piece
+            for is_large, group in groupby(parts, lambda part: len(part) > _SLICE_BYTES)
+            for piece in (group if is_large else [pack(group, gzip=False)[0]])
+        ]
+        return pieces, sum(map(len, pieces))
 
-    async def post(self, packed: bytes) -> Response:
+    async def post(self, packed: Body) -> Response:
         encoding = {"Content-Encoding": "gzip"} if self._gzip else {}
         return await self.request("POST", self._url, packed, encoding)
 
     async def request(
-        self, method: str, url: SplitResult, body: bytes, headers: Mapping[str, str]
+        self, method: str, url: SplitResult, body: Body, headers: Mapping[str, str]
     ) -> Response:
         """Raises Outage if there is no answer. `url` is on the sink's own server."""
         options = await self._request_options()
         options["headers"].update(headers)
         address = URL(url._replace(netloc=self._url.netloc).geturl())
+        pieces = [body] if isinstance(body, bytes) else body
         if self._sign:
-            options["headers"].update(await self._sign(method, address, body))
+            options["headers"].update(await self._sign(method, address, b"".join(pieces)))
         if self._session is None:
             timeout = aiohttp.ClientTimeout(self._timeout_s)
             jar = (
@@ -153,9 +164,11 @@ class HttpSink(Sink):
             )
             self._session = aiohttp.ClientSession(timeout=timeout, cookie_jar=jar)
         try:
-            data: object = None if method == "HEAD" else body
-            if len(body) > _SLICE_BYTES:
-                data, options["headers"]["Content-Length"] = _slices(body), str(len(body))
+            data: object = None
+            if (size := sum(map(len, pieces))) > _SLICE_BYTES:
+                data, options["headers"]["Content-Length"] = _slices(pieces), str(size)
+            elif method != "HEAD":
+                data = b"".join(pieces)
             async with self._session.request(method, address, data=data, **options) as response:
                 return Response(response.status, response.headers, await _read_body(response))
         except TimeoutError:
@@ -222,10 +235,11 @@ class HttpSink(Sink):
         return f"request to {server} failed: {said or type(error).__name__}"
 
 
-async def _slices(body: bytes) -> AsyncIterator[memoryview]:
+async def _slices(pieces: list[bytes]) -> AsyncIterator[memoryview]:
     """Given in one piece, a body would be copied whole on its way to the socket."""
-    for start in range(0, len(body), _SLICE_BYTES):
-        yield memoryview(body)[start : start + _SLICE_BYTES]
+    for piece in pieces:
+        for start in range(0, len(piece), _SLICE_BYTES):
+            yield memoryview(piece)[start : start + _SLICE_BYTES]
 
 
 async def _read_body(response: aiohttp.ClientResponse) -> bytes:

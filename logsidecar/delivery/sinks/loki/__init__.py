@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from logsidecar.delivery.sink import Batch, Outage, Receipt, Request
 from logsidecar.delivery.sinks.common.hosts import OwnHost, host_name
-from logsidecar.delivery.sinks.common.http import HttpSink, Response, ending_in, http_url
+from logsidecar.delivery.sinks.common.http import Body, HttpSink, Response, ending_in, http_url
 from logsidecar.delivery.sinks.common.options import DEFAULT_SERVICE, REMOTE_LIMITS
 from logsidecar.delivery.sinks.common.stamps import Carry, Distinct, Window
 from logsidecar.delivery.sinks.loki.entries import Entries, by_hour
@@ -33,7 +33,7 @@ _RATE_FORGOTTEN_S = 5  # by Loki's moving average, which counts refused bytes to
 
 
 class _Push(NamedTuple):
-    body: bytes
+    body: Body
     size: int
     parts: list[range]  # of the request
 

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 from logsidecar.delivery.sink import Batch, Outage, Receipt, Request, Throttled, TooLarge
 from logsidecar.delivery.sinks.common.hosts import OwnHost, host_name
-from logsidecar.delivery.sinks.common.http import MAX_ANSWER_BYTES, HttpSink, http_url
+from logsidecar.delivery.sinks.common.http import MAX_ANSWER_BYTES, Body, HttpSink, http_url
 from logsidecar.delivery.sinks.common.options import REMOTE_LIMITS, chosen_format
 from logsidecar.delivery.sinks.opensearch import documents
 from logsidecar.delivery.sinks.opensearch.verdicts import VERDICTS_ONLY, Failure, failures_in
@@ -141,7 +141,7 @@ class OpenSearchSink(HttpSink):
         self._may_look = answer.status != 403
         self._next_look_at = time.monotonic() + _LOOK_EVERY_S
 
-    async def _bulk(self, body: bytes, indexes: Sequence[int]) -> dict[int, Failure]:
+    async def _bulk(self, body: Body, indexes: Sequence[int]) -> dict[int, Failure]:
         """Given each document's index in the request. Returns those that were not stored."""
         answer = await self.post(body)
         if answer.status in (400, 422):  # the request is always well formed, whatever it holds
