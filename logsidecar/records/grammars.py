@@ -10,11 +10,12 @@ from logsidecar.records.formats.prefixes import prefix_of, without_count
 from logsidecar.records.json_lines import all_begin_with_a_brace
 from logsidecar.records.levels import RANKS, level_of
 from logsidecar.records.lines import Lines
-from logsidecar.records.patterns import UserPattern
+from logsidecar.records.patterns import UserPattern, built_in
 
 STEPS: dict[str, traces.Steps] = {"end": ()}
 STEPS |= {state: steps for trace in traces.TRACES for state, steps in trace.steps.items()}
 OPENINGS = [opening for trace in traces.TRACES for opening in trace.openings]
+_ANY_OPENING = "|".join(f"({each.pattern})" for each in OPENINGS)
 _HINTS = [hint for trace in traces.TRACES for hint in trace.hints]
 # The lookahead only rules out the commonest lines sooner.
 _STARTS = re.compile(
@@ -54,16 +55,11 @@ _COMPLETE = ("python exception", "python message?", "python blank?", "warning?",
 
 @cache
 def _compiled(state: str) -> list[tuple[Callable[[str], object], str]]:
-    return [(re.compile(pattern).match, following) for pattern, following in STEPS[state]]
-
-
-@cache
-def _any_opening() -> re.Pattern[str]:
-    return re.compile("|".join(f"({each.pattern})" for each in OPENINGS))
+    return [(built_in(pattern).match, following) for pattern, following in STEPS[state]]
 
 
 def _opening_of(line: str, prefix: str) -> traces.Opening | None:
-    match = _any_opening().match(without_count(line[len(prefix) :]) if prefix else line)
+    match = built_in(_ANY_OPENING).match(without_count(line[len(prefix) :]) if prefix else line)
     return OPENINGS[match.lastindex - 1] if match and match.lastindex else None
 
 

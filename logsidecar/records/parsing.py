@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable
-from functools import cache
 
 from logsidecar.records import json_lines, keys
 from logsidecar.records.clock import Clock
@@ -10,7 +9,7 @@ from logsidecar.records.formats import deaths, heads, prefixes
 from logsidecar.records.formats.prefixes import prefix_of
 from logsidecar.records.levels import BY_NAME, RANKS
 from logsidecar.records.model import Records
-from logsidecar.records.patterns import UserPattern
+from logsidecar.records.patterns import UserPattern, built_in
 
 # Matches at every line, so that one pass gives one `clock.Stamp` for each. The last group is the
 # start of a line that has no ISO stamp in front and needs a closer look. A printed dict needs none.
@@ -28,12 +27,6 @@ _PAIR = re.compile(r'(?<!\S)([\w.@]++)=(?:"((?:[^"\\]++|\\.)*+)"?|(\S*+))')
 _LOGFMT_KEYS = keys.TIME_KEYS + keys.LEVEL_KEYS + keys.TRACE_KEYS + keys.SPAN_KEYS
 _LOGFMT = re.compile(f"=(?:{'|'.join(f'(?<={key}=)' for key in _LOGFMT_KEYS)})")
 _SAMPLES = 16
-
-
-@cache
-def _any_head() -> re.Pattern[str]:
-    """It takes as long to compile as 20,000 lines take to read, and many logs never need it."""
-    return re.compile(_HEAD)
 
 
 def parse(
@@ -91,7 +84,7 @@ def _read_heads(
     joined: str, written: list[str], clock: Clock
 ) -> tuple[list[str], list[str | None], dict[int, str]]:
     """Each line's time and level, and the lines that need a closer look."""
-    heads, level_named = _any_head().findall(joined), BY_NAME.get
+    heads, level_named = built_in(_HEAD).findall(joined), BY_NAME.get
     levels = [level_named(head[0] or head[5]) for head in heads]
     others = {index: head[6] for index, head in enumerate(heads) if head[6]}
     return clock.stamps(heads, written), levels, others

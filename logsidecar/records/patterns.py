@@ -6,6 +6,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 from logsidecar.messages import Warnings
@@ -44,6 +45,9 @@ class Allowance:
         self._not_before = time.monotonic() + left_s
         return left_s <= 0
 
+    def extend(self, seconds: float) -> None:
+        self._until += seconds
+
 
 _reading: ContextVar[tuple[str, Allowance | None]] = ContextVar("reading", default=("", None))
 
@@ -56,6 +60,15 @@ def reading(file: str, allowance: Allowance | None = None) -> Iterator[None]:
         yield
     finally:
         _reading.reset(token)
+
+
+@cache
+def built_in(pattern: str) -> re.Pattern[str]:
+    """One of the formats' own, compiled at its first use. That can outlast a whole allowance."""
+    started, compiled = time.thread_time(), re.compile(pattern)
+    if allowance := _reading.get()[1]:
+        allowance.extend(time.thread_time() - started)
+    return compiled
 
 
 class UserPattern:

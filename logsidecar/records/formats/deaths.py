@@ -1,10 +1,10 @@
 """Lines that tell of a death, and have no level or too low a one."""
 
 import re
-from functools import cache
 from typing import NamedTuple
 
 from logsidecar.records.formats.heads import METRIC
+from logsidecar.records.patterns import built_in
 
 
 class Notice(NamedTuple):
@@ -154,14 +154,9 @@ class Found(NamedTuple):
     headline: str
 
 
-@cache
-def _compiled(pattern: str) -> re.Pattern[str]:
-    return re.compile(pattern)
-
-
 def notice_in(text: str, *, has_prefix: bool) -> Found | None:
     for notice in NOTICES:
         is_possible = has_prefix or not notice.needs_prefix
-        if is_possible and (match := _compiled(notice.pattern).match(text)):
+        if is_possible and (match := built_in(notice.pattern).match(text)):
             return Found(notice.level, match.expand(notice.headline))
     return None

@@ -1,11 +1,11 @@
 """What loggers put before a message: its time, its level and its source."""
 
 import re
-from functools import cache
 from typing import NamedTuple
 
 from logsidecar.records.clock import CLOCK, MINUTE, MONTH_NAME_STAMPS, SECOND
 from logsidecar.records.levels import BY_NAME, WORDS
+from logsidecar.records.patterns import built_in
 from logsidecar.records.zones import ZONE
 
 
@@ -185,23 +185,15 @@ def anonymous(pattern: str) -> str:
 
 ANY = "|".join(anonymous(each.pattern) for each in HEADS)
 OTHER_THAN_ISO = "|".join(anonymous(each.pattern) for each in HEADS if each is not ISO)
-
-
-@cache
-def _compiled(number: int) -> re.Pattern[str]:
-    return re.compile(HEADS[number].pattern, re.ASCII)
-
-
-@cache
-def _which() -> re.Pattern[str]:
-    """Its group has the number of the row that matches, which is not the first."""
-    return re.compile("|".join(f"({anonymous(each.pattern)})" for each in HEADS[1:]), re.ASCII)
+_ROWS = [f"(?a){each.pattern}" for each in HEADS]
+# Its group has the number of the row that matches, which is not the first.
+_WHICH = "(?a)" + "|".join(f"({anonymous(each.pattern)})" for each in HEADS[1:])
 
 
 def head_of(line: str, start: int = 0) -> Found | None:
-    match = _compiled(0).match(line, start)
-    if not match and (which := _which().match(line, start)) and which.lastindex:
-        match = _compiled(which.lastindex).match(line, start)
+    match = built_in(_ROWS[0]).match(line, start)
+    if not match and (which := built_in(_WHICH).match(line, start)) and which.lastindex:
+        match = built_in(_ROWS[which.lastindex]).match(line, start)
     if not match:
         return None
     groups = match.groupdict("")
