@@ -33,7 +33,6 @@ logger = logging.getLogger(__name__)
 _zones_told: set[float] = set()  # by any sink
 
 _MAX_RECORDS = 8000
-_BATCHES_AT_ONCE = 1.5  # of all sinks together
 _MAX_MOVES = 1200  # each takes about 2.5 KiB
 _MAX_TURNS = 4000
 _COSTLY_FILL_S = 0.05  # with users' patterns or DEDUPLICATE
@@ -185,7 +184,7 @@ class Batcher:
         if self._sink.raw or self._pipeline.sink.options.batch_bytes:
             return 1
         busy = self._catalog.sinks.keys() - self._catalog.light_sinks | {self._name}
-        return min(_BATCHES_AT_ONCE / len(busy), 1)
+        return 1 / len(busy)
 
     def extend(self, draft: Draft, but_not_of: Container[str], added: int) -> int | None:
         """Adds a chunk's records. Returns the memory `added` so far, or None if it is too much."""

@@ -75,7 +75,7 @@ def test_an_option_that_changes_records_is_the_sinks_own(logs, option):
 
 @pytest.mark.parametrize(
     ("options", "share"),
-    [({}, 0.5), ({"sink_a__batch_bytes": "1MiB"}, 1)],
+    [({}, 0.25), ({"sink_a__batch_bytes": "1MiB"}, 1)],
     ids=["default", "chosen"],
 )
 def test_three_sinks_with_a_backlog_take_smaller_batches(logs, options, share):
