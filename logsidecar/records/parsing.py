@@ -23,7 +23,7 @@ _USUAL_STAMP = r"[12]...-..-.. ..:..:..[.,]\d\d\d"
 _USUAL_HEAD = re.compile(
     rf"(?a)\n(?:\[?+({_USUAL_STAMP}){heads.GAP}++([DIWECF](?= \d++ \d++\])|{heads.UPPER})\b|).*+"
 )
-_PAIR = re.compile(r'(?<!\S)([\w.@]++)=(?:"((?:[^"\\]++|\\.)*+)"?|(\S*+))')
+_PAIR = re.compile(r'(?<!\S)([\w.@]++)=(?:"((?>(?:[^"\\]++|\\.)*))"?|(\S*+))')
 _LOGFMT_KEYS = keys.TIME_KEYS + keys.LEVEL_KEYS + keys.TRACE_KEYS + keys.SPAN_KEYS
 _LOGFMT = re.compile(f"=(?:{'|'.join(f'(?<={key}=)' for key in _LOGFMT_KEYS)})")
 _SAMPLES = 16

@@ -27,9 +27,9 @@ _SPACE = r"(?:[ \t]|%20|\x1b\[[\d;]{0,16}m){1,8}"
 _OF_A_MODEL = "bos eos pad unk sep cls mask per next last first max new num start end stop special"
 _OF_A_MODEL += " eot image video audio padding"
 _TOKEN = "token" + "".join(f"(?<!(?<![a-z]){word}.token)" for word in _OF_A_MODEL.split())
-_QUOTE = r"""(?:\\?["'])?+"""
+_QUOTE = r"""(?>(?:\\?["'])?)"""
 _NO_SECRET = (
-    r"(?![<\[({]|(?:-?\d{1,9}+(?:\.\d++)?+[mun]?s?|none|null|true|false)"
+    r"(?![<\[({]|(?:-?\d{1,9}+(?>(?:\.\d++)?)[mun]?s?|none|null|true|false)"
     r"""(?![^\s"'\\&;,)}\]]))"""
 )
 _NAMED_TOKEN = (

@@ -26,8 +26,8 @@ _OTHER_PLACE = re.compile(
 _SUFFIX = re.compile(rf" (?:job_id|worker_id|node_id|timestamp_ns)=.*|{prefixes.REPEATED}.*")
 # What PyTorch puts before a message, and its lines that only follow another's.
 _RANK = re.compile(
-    r"(?:\[(?:PG ID [^\]]{1,80})?Rank \d+\]:? ++"
-    r"|Process group watchdog thread terminated with exception: )++"
+    r"(?>(?:\[(?:PG ID [^\]]{1,80})?Rank \d+\]:? ++"
+    r"|Process group watchdog thread terminated with exception: )+)"
 )
 _PART_OF_A_TRACE = re.compile(rf'File "|[╭─ ]{{0,200}}+{traces.TRACEBACK}')
 _AFTERMATH = (

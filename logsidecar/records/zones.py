@@ -26,7 +26,7 @@ _HOURS_BY_NAME = {
 _AMBIGUOUS = "CST|IST|BST|AST|GST|SST|ECT|MET|CAT|EAT|NST|NDT|AMT|ART"
 _AMBIGUOUS += "|PET|COT|CLT|CLST|VET|WIT|BDT|PT|ET|CT"
 _NAME = "|".join(name for name in (*_HOURS_BY_NAME, _AMBIGUOUS) if name != "Z")
-_OFFSET = r"[+-](?:0\d|1[0-4])(?::?(?:00|30|45))?+(?!:?\d)"
+_OFFSET = r"[+-](?:0\d|1[0-4])(?>(?::?(?:00|30|45))?)(?!:?\d)"
 _HALF = r"[AP]M\b|[ap]m\b|[ap]\.m\."
 ZONE = (
     rf"Z|{_OFFSET}|(?= ?[-+A-Zap])(?: ?(?:{_HALF})| (?=[+-]|(?:{_NAME})\b))"

@@ -60,7 +60,7 @@ class SinkSettings:
 
 def mask_url(url: str) -> str:
     """Hides the user, the password and the values of the query."""
-    address, mark, query = re.sub(r"^([\w+.-]+://)?+(?!/).*@", r"\1***@", url).partition("?")
+    address, mark, query = re.sub(r"^(?>([\w+.-]+://)?)(?!/).*@", r"\1***@", url).partition("?")
     return address + mark + re.sub(r"(^|&)([^=&]*=)?[^&]+", r"\1\2***", query)
 
 

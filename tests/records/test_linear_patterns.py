@@ -16,6 +16,7 @@ from logsidecar.inspection import logs
 from logsidecar.records import formats, grammars, redaction
 from logsidecar.records.formats import deaths, heads, traces
 from tests.support.scale import scaled
+from tests.support.sidecar import REPOSITORY
 
 # That is 5,000,000,000 steps for a quadratic pattern, and milliseconds for a linear one.
 CHARACTERS = 100_000
@@ -97,3 +98,13 @@ def test_built_in_patterns_are_linear():
 )
 def test_the_lines_that_make_a_pattern_quadratic_are_generated(pattern, line):
     assert any(each.startswith(line) for each in adverse_lines(re.compile(pattern)))
+
+
+def test_no_group_is_possessive():
+    """Before Python 3.11.5, as in Debian 12, one can keep what its failed last turn took.
+
+    An atomic group around it means the same, and works there.
+    """
+    possessive = re.compile(r"(?<!\\)\)(?:[*+?]|\{[{\d,]+\}\}?)\+")
+    sources = (REPOSITORY / "logsidecar").rglob("*.py")
+    assert [path.name for path in sources if possessive.search(path.read_text())] == []

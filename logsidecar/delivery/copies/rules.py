@@ -17,7 +17,7 @@ from logsidecar.records.storms import Row
 from logsidecar.records.text import with_details
 
 # With `ip=` the worker's file is on another node, and the line is all that this one has.
-_LOCAL_WORKER = re.compile(r"\((?:(?!pid=).){0,300}+pid=(\d{1,10})\)(?: |$)")
+_LOCAL_WORKER = re.compile(r"\((?>(?:(?!pid=).){0,300})pid=(\d{1,10})\)(?: |$)")
 _STAMP = r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3}"
 _SERVE_HEAD = re.compile(rf"[A-Z]{{4,8}} ({_STAMP}) .{{1,800}}? --(?: |$)")
 _DATA_HEAD = re.compile(rf"{_STAMP}\t[A-Z]{{4,8}} \S{{1,300}}+ --(?: |$)")

@@ -140,7 +140,7 @@ NOTICES = (
         "an exception whose trace another writer's lines have broken up",
         "error",
         ("Error: ", "Exception: ", "AssertionError"),
-        rf"(?:\w{{1,80}}+\.){{0,10}}+(?=[A-Z])\w{{0,80}}(?:Error|Exception): (?!{METRIC})"
+        rf"(?>(?:\w{{1,80}}+\.){{0,10}})(?=[A-Z])\w{{0,80}}(?:Error|Exception): (?!{METRIC})"
         r"|AssertionError$",
         ("torch.OutOfMemoryError: CUDA out of memory.", "Exception: no rows", "AssertionError"),
         needs_prefix=True,

@@ -153,7 +153,7 @@ HEADS = (
     ),
     Head(
         "a program's complaint, as of SLURM, compilers and argparse",
-        r"(?:[\w./-]{1,200}+(?::\d++){0,2}+: |)"
+        r"(?:[\w./-]{1,200}+(?>(?::\d++){0,2}): |)"
         rf"(?P<level>error|fatal|warning)(?: error)?(?=: (?!{METRIC}|[-\d.e%]++$))",
         (
             ("slurmstepd: error: text", "error", None),
@@ -173,7 +173,7 @@ _SOURCE = re.compile(
     r"|(?: {0,8}+[|\]-][ |\]-]{0,20}+| ++(?=\[|\w{0,80}+[.:]))"
     r"(?:\[[^\]]{1,120}+\] )?[\w.$<>:]{1,200}+ {1,20}+- "
     r"|:[\w.]{1,80}+:(?! )"
-    r"|(?: {0,8}+[\]:|>-]){0,3}+[ \t]?"
+    r"|(?>(?: {0,8}+[\]:|>-]){0,3})[ \t]?"
 )
 # Serve puts its level first, and after the stamp its deployment, replica and request.
 _SERVES_SOURCE = re.compile(r"(?: \S{1,200}+){1,4} --(?: |$)")

@@ -41,7 +41,7 @@ _BAR = (
 _ANY = "|".join((_BAR, *(each.pattern for each in PREFIXES)))
 # The lookaheads only rule out most lines sooner.
 _MAY_BE_TITLED = rf"(?=[^:]{{1,60}}+: {{1,3}}+\d++%)(?:\d|{_TITLE}[ \d]{{3}}%)"
-RUN = rf"(?:(?=[(\[ ]|\d{{1,5}}+(?:: |%)|{_MAY_BE_TITLED})(?:{_ANY})){{0,6}}+"
+RUN = rf"(?>(?:(?=[(\[ ]|\d{{1,5}}+(?:: |%)|{_MAY_BE_TITLED})(?:{_ANY})){{0,6}})"
 _RUN, _ONE = re.compile(RUN), re.compile(_ANY)
 _LOGGERS_RANK = re.compile(r"\[rank\d{1,6}\]:$")
 _PID = re.compile(r"pid=(\d{1,10})")

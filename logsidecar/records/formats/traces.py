@@ -45,7 +45,7 @@ _GROUP_HEADER = rf" *\+ Exception Group {TRACEBACK}:"
 _RICH_HEADER = rf" *+[╭┌+][─-]++ {TRACEBACK} "
 _RAY_TASK = r"(?!\{)(?=.*ray::).*\(\) \(pid=\d"
 _FRAME = r'  File "'
-_EXCEPTION = r"[A-Za-z_][\w.<>]*+(?:\([\w.]+\))?: |(?:[\w<>]+\.)*+[A-Z]\w*:?$"
+_EXCEPTION = r"[A-Za-z_][\w.<>]*+(?:\([\w.]+\))?: |(?>(?:[\w<>]+\.)*)[A-Z]\w*:?$"
 _CAUSE = r"The above exception was the direct cause|During handling of the above exception"
 _STAMPED = r".{0,12}\d{4}-\d\d-\d\d[ T]\d\d:"
 _THREAD = r"(?:Stack|(?:Current t|T)hread 0x\w+(?: \[.*\])?) \(most recent call first\):"
@@ -53,7 +53,7 @@ _RAY_LOG = r"(?:\[\d{4}-[^\]]{1,60}\] (?:\(\w+\) )?[\w.]+:\d+: )?"
 _HOST = r"\[[\w.-]+ *:\d[\d: ]*\] "
 _JAVA_FRAME = r"[ \t]+at (?:[^\s(]++(?: \[as \w+\])? ?\(|(?:new|async) |\S+:\d+(?: \{)?$)"
 _JAVA_EXCEPTION = (
-    r'(?:Exception in thread "[^"\n]{0,200}+" |)(?:[a-z][\w$]{0,80}+\.){2,12}+'
+    r'(?:Exception in thread "[^"\n]{0,200}+" |)(?>(?:[a-z][\w$]{0,80}+\.){2,12})'
     r"[A-Z][\w$]{0,80}(?:Exception|Error): "
 )
 _GOROUTINE = r"goroutine \d+ [^\[]*\[.*\]:$|runtime stack:$"
@@ -243,7 +243,7 @@ TRACES = (
             ),
         },
         cause=(
-            r"^={20,}+\n(\S.{0,200} FAILED)\n(?:(?!={20}|Root Cause).*+\n)*+"
+            r"^={20,}+\n(\S.{0,200} FAILED)\n(?>(?:(?!={20}|Root Cause).*+\n)*)"
             r"Root Cause.*+\n(?:.*+\n){0,6}?  exitcode ++: (-?\d++).*+\n"
             r"(?:.*\n)?(?:  traceback :( Signal \d+ \(\w+\)))?"
         ),
@@ -454,7 +454,7 @@ TRACES = (
         hints=("\tat ", "  at ", "nccl", *_GPU_NOTES),
         cause=(
             r'^(?:Caused by: |Exception in thread "[^"\n]*+" |: |)'
-            r"((?:[\w$]++\.)*+\w{0,80}(?:Exception|Error|Throwable)\b.*)"
+            r"((?>(?:[\w$]++\.)*)\w{0,80}(?:Exception|Error|Throwable)\b.*)"
             r"(?=(?:\n(?![ \t]+at ).*){0,20}\n[ \t]+at )"
         ),
     ),
