@@ -90,13 +90,17 @@ def otlp(stack, directory, encoding="protobuf"):
 
 
 def _otlp_pairs(receiver):
-    records = [record for _, record in servers.otlp_records(receiver)]
-    # A collector passes batches on in parallel. The observed time is when each was made.
-    records.sort(key=lambda record: record.observed_time_unix_nano)
-    return [
-        (servers.otlp_attributes(record.attributes)["log.file.name"], record.body.string_value)
-        for record in records
-    ]
+    """A collector passes requests on in parallel, so the order is not that of their arrival.
+
+    The observed time is when a batch was made, and is the same in all of its requests.
+    """
+    rows, turns = [], {}
+    for _, record in servers.otlp_records(receiver):
+        known, batch = servers.otlp_attributes(record.attributes), record.observed_time_unix_nano
+        file = known["log.file.name"]
+        turn = turns.setdefault((batch, file, known.get("stream")), len(turns))
+        rows.append(((batch, turn, int(known.get("offset", 0))), (file, record.body.string_value)))
+    return [pair for _, pair in sorted(rows, key=lambda row: row[0])]
 
 
 def otlp_json(stack, directory):
