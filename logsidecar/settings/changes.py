@@ -47,7 +47,7 @@ def changed_variables(old: Settings, new: Settings) -> list[str]:
         was, now = before.get(name), after.get(name)
         if not (was and now and (was.url, bool(was.problem)) == (now.url, bool(now.problem))):
             changed.append(sink.variable())
-        if was and now:
+        if was and now and not old.refused:  # which had no options
             changed += map(sink.variable, differences(was.options, now.options))
     return changed + sorted({name for name, _ in old.exported.items() ^ new.exported.items()})
 

@@ -24,6 +24,8 @@ _SETTLE_S = 0.5
 _SETTLE_A_REMOVAL_S = 5
 # What a sink lacks, such as a token's file, may come without any change of the settings.
 _FIRST_RETRY_S, _LONGEST_RETRY_S = 2, 60
+# A start on a file that could not be read may have fallen back on other places than were meant.
+_PLACES = frozenset({f"{PREFIX}DIR", f"{PREFIX}STATE_DIR"})
 
 Load = Callable[[Sources], Settings]
 # Gets all the sinks. It may refuse with a SettingsError, and has then changed nothing.
@@ -106,6 +108,8 @@ class Reloader:
     async def _change_to(self, wanted: Settings) -> None:
         changes.require_a_sink((sink.url for sink in self._settings.sinks), wanted)
         settings, need_restart = changes.without_restart(self._settings, wanted)
+        if self._settings.refused and (moved := _PLACES.intersection(need_restart)):
+            raise SettingsError(f"{min(moved)} is not the one that it started on; restart it")
         settings = fit_budget(settings)
         changed = changes.changed_variables(self._settings, settings)
         if changed or self._settings.refused:

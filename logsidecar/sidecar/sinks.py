@@ -52,7 +52,7 @@ async def open_sink(
     try:
         sink = create_sink(chosen, settings)
     except SettingsError as error:
-        sink = InvalidSink(str(error))
+        sink = InvalidSink(chosen, str(error))
         sink.output_path = _output_path(chosen, settings)
     await asyncio.sleep(0)  # other sinks' imports must not count as this one's time
     opening = asyncio.create_task(sink.open())

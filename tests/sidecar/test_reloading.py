@@ -9,6 +9,7 @@ import pytest
 
 from logsidecar.delivery.sink import Sink
 from logsidecar.delivery.sinks import InvalidSink
+from logsidecar.settings import SinkOptions, SinkSettings
 from logsidecar.sidecar.gate import Gate
 from tests.support.mounted import mount
 from tests.support.ports import free_ports
@@ -250,7 +251,7 @@ def test_status_finds_a_sidecar_whose_directory_awaits_a_restart(sidecars, logs,
 
 def test_the_gate_passes_on_all_that_a_forwarder_asks_of_a_sink():
     public = {name for name in vars(Sink) if not name.startswith("_")}
-    gate = Gate(InvalidSink("any"), bool)
+    gate = Gate(InvalidSink(SinkSettings("any", "", SinkOptions()), "any"), bool)
     assert public - {*vars(Gate), *vars(gate)} == {"close", "output_path", "is_guest"}
 
 

@@ -1,7 +1,10 @@
 """A sidecar starts while SETTINGS_FROM holds what a running one would refuse."""
 
+import gzip
+
 import pytest
 
+from tests.inspection.support import raw, ray_logs, worker
 from tests.support.mounted import mount
 from tests.support.reloading import CHANGED, Running, takes_one_part
 from tests.support.sidecar import cli, messages, wait_for
@@ -30,6 +33,7 @@ def test_a_new_one_rotates_and_sends_once_it_is_mended(run, logs, receiver, mist
     run.change("sound again", sink=receiver.url, sink__drop="secret")
     run.stop()
     assert_same(receiver.messages, lines("a", 0, 5000))
+    assert "KEEP_JSON" not in run.sidecar.stderr
 
 
 def test_a_restarted_one_goes_by_the_settings_that_it_last_had(run, logs, receiver):
@@ -67,6 +71,38 @@ def test_a_batch_that_is_half_through_is_finished_with_its_filters(run, logs, re
     run.stop()
     assert len(receiver.records) == 1001
     assert not any("hunter2" in each or "secret" in each for each in receiver.messages)
+
+
+@pytest.mark.parametrize(
+    "mistake", [{"max_files": "many"}, {"sink__timeout": "x"}, {"sink": "s:b"}]
+)
+def test_a_bucket_then_gets_even_the_bytes_that_give_no_record(bucket, logs, tmp_path, mistake):
+    def run_once(**settings):
+        named = {f"LOGSIDECAR_{name.upper()}": value for name, value in settings.items()}
+        mount(tmp_path / "settings", named)
+        variables = {"settings_from": tmp_path / "settings", "when_sink_invalid": "outage"}
+        return cli("run", logs, "--once", env=bucket.env, **variables).returncode
+
+    append(file := ray_logs(logs) / worker(7), b"first\n")
+    assert run_once(sink=bucket.url) == 0
+    append(file, b":task_name:f\n")
+    append(logs / "z.log", packed := gzip.compress(text("z", 0, 100)))
+    assert run_once(**{"sink": bucket.url} | mistake) == 3
+    assert run_once(sink=bucket.url) == 0
+    assert raw(bucket.url, worker(7), env=bucket.env) == b"first\n:task_name:f\n"
+    assert raw(bucket.url, "z.log", env=bucket.env) == packed
+
+
+def test_a_directory_that_it_only_fell_back_on_is_not_sent(sidecars, logs, receiver, tmp_path):
+    append(logs / "other.log", b"not meant\n")
+    good = f"LOGSIDECAR_DIR={tmp_path / 'meant'}\nLOGSIDECAR_SINK={receiver.url}\n".encode()
+    (env_file := tmp_path / "env").write_bytes(good + b"# \xe9\n")
+    variables = {"dir": logs, "settings_from": env_file, "when_sink_invalid": "outage"}
+    sidecar = sidecars.start(**variables).ready()
+    env_file.write_bytes(good)
+    sidecar.wait_until_said("LOGSIDECAR_DIR is not the one that it started on")
+    assert sidecar.stop() == 3
+    assert not receiver.requests
 
 
 def test_stdout_does_not_take_the_backlog_of_a_sink_that_is_gone(run, logs, receiver):

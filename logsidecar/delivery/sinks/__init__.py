@@ -16,6 +16,7 @@ class BackEnd(NamedTuple):
     schemes: str
     options: str  # besides those that every sink takes
     extra: str = ""
+    raw: bool = False  # as its sink is
 
 
 _EVERY_SINK = "START INCLUDE EXCLUDE REDACT REDACT_PATTERN BATCH_BYTES BATCH_WAIT"
@@ -26,6 +27,7 @@ _CLIENT = f"{_REMOTE} COMPRESS TOKEN TOKEN_FILE {_LOGIN}"
 _HTTP = f"{_CLIENT} HEADERS HEADERS_FILE CONTENT_TYPE"
 _SEARCH_SCHEMES = "opensearch+http opensearch+https elasticsearch+http elasticsearch+https"
 _FORWARD = f"{_REMOTE} COMPRESS {_LOGIN} TLS SHARED_KEY SHARED_KEY_FILE"
+_OBJECTS = "TIMEOUT ENDPOINT CA_FILE TLS_VERIFY"
 
 BACK_ENDS = (
     BackEnd("stdout:create", "stdout", f"{_FILTERS} FORMAT"),
@@ -46,7 +48,7 @@ BACK_ENDS = (
     ),
     BackEnd("forward:ForwardSink", "forward", _FORWARD, "forward"),
     BackEnd("kafka:KafkaSink", "kafka", f"{_CLIENT} TLS SASL IDEMPOTENCE", "kafka"),
-    BackEnd("objects:ObjectSink", "s3 gs az", "TIMEOUT ENDPOINT CA_FILE TLS_VERIFY", "objects"),
+    BackEnd("objects:ObjectSink", "s3 gs az", _OBJECTS, "objects", raw=True),
 )
 _ACCEPTED = (
     "stdout, file:///path, http(s)://host, loki+http(s)://host, otlp+http(s)://host, "
@@ -61,8 +63,7 @@ def create_sink(sink: SinkSettings, settings: Settings) -> Sink:
     if sink.problem:
         raise SettingsError(sink.problem)
     scheme = sink.url.partition("://")[0]
-    back_end = next((each for each in BACK_ENDS if scheme in each.schemes.split()), None)
-    if back_end is None:
+    if (back_end := _back_end_of(sink)) is None:
         raise sink.invalid_url(_ACCEPTED)
     try:
         created: Sink = pkgutil.resolve_name(f"{__name__}.{back_end.factory}")(sink, settings)
@@ -82,10 +83,18 @@ def create_sink(sink: SinkSettings, settings: Settings) -> Sink:
     return created
 
 
+def _back_end_of(sink: SinkSettings) -> BackEnd | None:
+    scheme = sink.url.partition("://")[0]
+    return next((each for each in BACK_ENDS if scheme in each.schemes.split()), None)
+
+
 class InvalidSink(Sink):
     """Stands in for one that cannot be created, where the user would rather have an outage."""
 
-    def __init__(self, problem: str) -> None:
+    def __init__(self, sink: SinkSettings, problem: str) -> None:
+        # Bytes that give no record are passed over for other sinks, but a bucket is owed them.
+        back_end = _back_end_of(sink)
+        self.raw = back_end is None or back_end.raw
         self._problem = problem
 
     def encode(self, batch: Batch) -> NoReturn:
