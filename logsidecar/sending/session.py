@@ -94,7 +94,7 @@ class Session:
         urls = volume.state.read(tables.meta).get("sinks", {})
         for sink in settings.sinks:
             # A copy that goes elsewhere, such as to a terminal, is no delivery.
-            is_theirs = urls.get(sink.name, sink.shown_url) == sink.shown_url
+            is_theirs = urls.get(sink.name) == sink.shown_url
             sending = RefusedSending(sink, settings, forgets=is_theirs)
             if not sending.files.paths():
                 logger.info("sink %s has set nothing aside in %s", sink.name, settings.state_dir)
@@ -103,7 +103,8 @@ class Session:
             logger.info("sink %s accepted %s", sink.name, _records(sending.tally.accepted))
             self._tell_of_refusals(sink, sending.tally)
             if not is_theirs:
-                logger.warning("nothing is forgotten, as they are meant for %s", urls[sink.name])
+                theirs = urls.get(sink.name, "a sink that the sidecar no longer has")
+                logger.warning("nothing is forgotten, as they are meant for %s", theirs)
             if sending.files.paths():
                 logger.info("what is still set aside is in %s", sending.files.pattern)
             if sending.has_failed:

@@ -8,7 +8,7 @@ from logsidecar.streams.refused import RefusedFiles, read_refused
 from tests.deaths.support import SEGFAULT, Node
 from tests.inspection.support import append, archive
 from tests.sending.test_logs import send
-from tests.support.sidecar import messages, wait_for
+from tests.support.sidecar import cli, messages, wait_for
 
 
 def refusing(*words):
@@ -99,3 +99,11 @@ def test_newer_redaction_applies_to_what_a_death_quotes(logs, receiver):
     receiver.respond = refusing()
     send("--refused", dir=logs, sink=receiver.url, sink__redact_pattern="kernel")
     assert receiver.records[-1] == first | {"last_lines": ["calling the [REDACTED]"]}
+
+
+def test_a_look_at_the_records_of_a_former_sink_takes_none_out(logs, settings, sink):
+    before = set_aside(logs)
+    assert cli("run", logs, "--once", sink_b=sink.as_uri()).returncode == 0
+    done = send(logs, "--refused", "--sink", "stdout")
+    assert "wrong" in done.stdout and "nothing is forgotten" in done.stderr
+    assert set_aside(logs) == before != []
