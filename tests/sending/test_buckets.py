@@ -111,3 +111,11 @@ def test_a_read_that_fails_is_tried_for_a_while(bucket, logs, sink, patience, st
         done = send(bucket.url, sink=sink.as_uri(), drain_timeout=patience, env=env, status=status)
     assert "it is tried again" in done.stderr
     assert messages(sink) == sent
+
+
+@pytest.mark.parametrize("answer", [401, 403, 404])
+def test_a_bucket_that_is_denied_or_missing_is_not_waited_for(bucket, sink, answer):
+    with Receiver(lambda request: answer) as server:
+        env = bucket.env | {"AWS_ENDPOINT_URL": server.url}
+        done = send(bucket.url, sink=sink.as_uri(), drain_timeout="2s", env=env, status=1)
+    assert str(answer) in done.stderr and "tried again" not in done.stderr

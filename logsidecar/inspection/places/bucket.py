@@ -30,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 _KEY = re.compile(r"(?P<name>.*)\.(?P<stream>[0-9a-f]{20})\.\d{16}\.(?:zst|gz)")
 _POD = re.compile(r"(?:^|/)([^/]+/[^/]+)/(?:session_[\d_-]+|no-session)/")
+# Of a listing, obstore tells this only in words.
+_LASTING = re.compile(r"status code: 40[134]\b")
 _HEADER_BYTES = 16 * KIB  # nearly always enough
 _PARALLEL_REQUESTS = 16
 _CACHED_BYTES = 64 * MIB
@@ -178,14 +180,14 @@ class Bucket:
         return io.BytesIO(self._downloads[key])
 
     def _patiently(self, read: Callable[[], _T]) -> _T:
-        """A missing object and a denied request are other errors, and are not waited for."""
+        """What is missing or denied is not waited for."""
         deadline, pause_s = None, _FIRST_PAUSE_S
         while True:
             try:
                 return read()
             except GenericError as error:
                 deadline = deadline or time.monotonic() + self.patience_s
-                if time.monotonic() >= deadline:
+                if time.monotonic() >= deadline or _LASTING.search(str(error)):
                     raise
                 message = f"cannot read {self.where}: {explain(error)}; it is tried again"
                 self._warnings.warn("read", message)
