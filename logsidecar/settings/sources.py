@@ -21,7 +21,9 @@ _NAME = re.compile(r"[\w.-]+")
 _OPENING_QUOTE = re.compile(r"[^=]*=\s*(['\"]?)")
 FURTHER_VARIABLE = re.compile(rf"[\r\n][ \t]*(?:export +)?{PREFIX}\w+=")
 # What `>>` makes of a file whose last line has no end.
-_JOINED_LINE = re.compile(rf"\S(?:export +)?{PREFIX}\w+=")
+_JOINED_LINE = re.compile(
+    rf"\S(?:export +)?{PREFIX}\w+=|[^\s,?&=](?:export +)?{environment.OF_A_VENDOR}="
+)
 _FROM_AN_ESCAPE = re.compile(r"[\a\b\f\v]")
 
 
@@ -124,7 +126,8 @@ def _env_file(
             continue
         quote = opening[1] if (opening := _OPENING_QUOTE.match(original)) else ""
         if not quote and _JOINED_LINE.search(text):
-            sources.problems.append(f"{origin} has two variables; expected a line end between them")
+            accepted = "a line end between them, or quotes around one value"
+            sources.problems.append(f"{origin} has two variables; expected {accepted}")
             continue
         try:
             known[name] = text = text if quote == "'" else _expanded(text, known, origin)

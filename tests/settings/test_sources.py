@@ -66,6 +66,7 @@ def test_single_quotes_keep_everything(env_file):
         ("LOGSIDECAR_SINK__TOKEN=${hunter2}", "line 3 has a ${NAME} that is not set"),
         (r'LOGSIDECAR_SINK__DROP="\bhunter2"', "single quotes"),
         ("LOGSIDECAR_MAX_FILES=5LOGSIDECAR_SINK__TOKEN=hunter2", "line 3 has two variables"),
+        ("LOGSIDECAR_MAX_FILES=5AWS_SECRET_ACCESS_KEY=hunter2", "line 3 has two variables"),
         ("LOGSIDECAR_LABELS='a=b\nLOGSIDECAR_SINK__TOKEN=hunter2'", "further variables"),
         ("LOGSIDECAR_DIR=/a\0b", "NUL"),
         ("LOGSIDECAR_MAX_FILES=many", "line 3) is 'many'; expected a whole number"),
