@@ -157,6 +157,8 @@ class Batcher:
         woken = parking.wake_next(self._name) if len(self._woken) < AWAKE // 2 else []
         self._woken.update(each.id for each in woken if each in self.schedule.ready)
         parking.claims[self._name] = set(self._woken)
+        if not self.schedule.ready:
+            self._catalog.light_sinks.add(self._name)
         return bool(woken)
 
     def _is_hidden(self, stream: Stream) -> bool:
@@ -183,8 +185,8 @@ class Batcher:
         """Of a whole batch, so that memory does not grow with the sinks that have a backlog."""
         if self._sink.raw or self._pipeline.sink.options.batch_bytes:
             return 1
-        busy = self._catalog.sinks.keys() - self._catalog.light_sinks | {self._name}
-        return 1 / len(busy)
+        working = {name for name, totals in self._catalog.sinks.items() if not totals.failing}
+        return 1 / len(working - self._catalog.light_sinks | {self._name})
 
     def extend(self, draft: Draft, but_not_of: Container[str], added: int) -> int | None:
         """Adds a chunk's records. Returns the memory `added` so far, or None if it is too much."""

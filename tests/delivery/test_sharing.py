@@ -11,6 +11,8 @@ from logsidecar.delivery.sink import Limits
 from logsidecar.names import DEATHS_FILE
 from logsidecar.records import Pipeline, ndjson
 from logsidecar.units import MIB
+from tests.support.receiver import Receiver
+from tests.support.sidecar import cli
 from tests.support.stores import open_store
 from tests.support.writers import append, text
 
@@ -87,8 +89,21 @@ def test_three_sinks_with_a_backlog_take_smaller_batches(logs, options, share):
 def test_a_sink_that_alone_has_a_backlog_takes_whole_batches(logs):
     append(logs / "a.log", (b"x" * 255 + b"\n") * 10_000)
     with batchers(logs, sink_b__exclude="*", sink_c__exclude="*") as (one, *others):
-        assert not any(fill(each).records for each in others)
+        assert not any(each.wake() or each.schedule for each in others)
         assert fill(one).counts.delivered_bytes == MIB
+
+
+def test_sinks_that_are_idle_or_down_leave_another_its_whole_batches(logs, receiver, tmp_path):
+    def requests(state, **others):
+        before, others["state_dir"] = len(receiver.requests), tmp_path / state
+        cli("run", logs, "--once", sink=receiver.url, drain_timeout="1s", **others)
+        return len(receiver.requests) - before
+
+    append(logs / "a.log", text("a", 0, 100_000))
+    with Receiver(lambda request: 503) as down:
+        alone = requests("alone")
+        beside = requests("beside", sink_b=down.url, sink_c="stdout", sink_c__include="b.log")
+    assert alone <= beside < 1.5 * alone
 
 
 def test_sinks_that_leave_out_other_files_share_a_log_but_no_death(logs):

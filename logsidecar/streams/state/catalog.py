@@ -31,7 +31,7 @@ class Catalog(Ledger):
         self.segments = {segment.name: segment for segment in tables.segments(connection)}
         self.listeners: list[Callable[[Stream], None]] = []
         self.new_sinks: set[str] = set()
-        self.light_sinks: set[str] = set()  # whose latest batch had few records or none
+        self.light_sinks: set[str] = set()  # that are idle, or whose batch has few records
         self.cursor_moves = 0
         self.journal_bytes = 0  # the most that the journal may hold
         self._changes = tables.Changes()
