@@ -193,7 +193,15 @@ def choosy_loki(stack, directory):
 
 def choosy_otlp(stack, directory):
     receiver = stack.enter_context(Receiver(_refusing_poison))
-    back_end = BackEnd({"sink": f"otlp+{receiver.url}"}, lambda: _otlp_pairs(receiver))
+
+    def read():
+        records = (record for _, record in servers.otlp_records(receiver))
+        return [
+            (servers.otlp_attributes(each.attributes)["log.file.name"], each.body.string_value)
+            for each in records
+        ]
+
+    back_end = BackEnd({"sink": f"otlp+{receiver.url}"}, read)
     return replace(back_end, refused_line="poison", refusal="no poison, please")
 
 
