@@ -8,10 +8,12 @@ from logsidecar.deaths.model import Blame, Dating, Death, Weight
 from logsidecar.deaths.passages import Said
 from logsidecar.records.formats import causes, deaths, heads, prefixes, traces
 from logsidecar.records.symptoms import ABORTED, Symptom, symptom_of
+from logsidecar.records.told_deaths import CUT
 from logsidecar.units import NS_PER_S
 
 LAST_LINES = 10
-_MAX_CHARS = 500  # of a line, or a headline
+_MAX_CHARS = 500  # of a line
+_MAX_HEADLINE_CHARS = 1000  # CUDA takes some 800 to say that its memory is full
 _MAX_RECORDS = 100
 NEAR_S = 120
 _CHILDS_S = 600
@@ -140,11 +142,13 @@ class Words:
         cause = causes.named_in(symptom.headline) or self._plain_cause(symptom)
         epochs = [int(each) * NS_PER_S for each in self._received_at()]
         time = (epochs[0], Dating.EPOCH) if epochs else (first.time_ns, first.dating)
-        headline, evidence = _cut(_BUILD_PATH.sub("[", symptom.headline)), [first.evidence]
+        headline = _cut(_BUILD_PATH.sub("[", symptom.headline), _MAX_HEADLINE_CHARS)
+        evidence = [first.evidence]
         death = Death(cause, headline, Weight.OWN_WORDS, *time, first.written_ns, {}, evidence)
         places = [symptom.place, *(each.place for each in self.symptoms)]
         death.place = max(places, key=lambda each: (" in " in each, bool(each)))
-        death.place, death.first_line = _cut(death.place), _cut(first.text.partition("\n")[0])
+        death.place = _cut(death.place)
+        death.first_line = _cut(first.text.partition("\n")[0], _MAX_HEADLINE_CHARS)
         death.writer, death.pod, death.blame = dict(self.who), first.reader.pod, self._blame(death)
         return death
 
@@ -182,11 +186,11 @@ def message_may_go_on(text: str) -> bool:
     return bool(_LONG_MESSAGE.search(text[-_MAX_CHARS * 2 :]))
 
 
-def _cut(text: str) -> str:
+def _cut(text: str, chars: int = _MAX_CHARS) -> str:
     """Between words, as redaction would not know the first half of a secret."""
-    if len(text) <= _MAX_CHARS:
+    if len(text) <= chars:
         return text
-    return text[:_MAX_CHARS].rpartition(" ")[0] + " …"
+    return text[:chars].rpartition(" ")[0] + CUT
 
 
 def last_lines(said: Iterable[Said], at_most: int = LAST_LINES) -> list[str]:

@@ -157,13 +157,19 @@ class Pipeline:
             ray_fields.add_ids(records, lines, component)
 
         decoded = Decoded([], end, {}, wake_after_s)
+        patterns = self._patterns
+        if is_own:
+            has_patterns = bool(self._options.drop or self._options.redact_pattern)
+            told_deaths.before_redaction(records, self._redactor, has_patterns=has_patterns)
+            # DROP withholds a death's text, and never the death.
+            patterns = {name: each for name, each in patterns.items() if name != "DROP"}
         if self._redactor:
             self._redactor.redact(records, whole)
         after["filters"] = None
         if self._filters or without_copies or "filters" in context:
             state = context.get("filters", {})
             filtered = filters.apply_filters(
-                self._options, self._patterns, records, end, state, timing, without_copies
+                self._options, patterns, records, end, state, timing, without_copies
             )
             records, after["filters"] = filtered.records, filtered.state
             _note_filtered(decoded, filtered)

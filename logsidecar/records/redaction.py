@@ -76,6 +76,10 @@ _BUILT_IN = (
     (("-passw", "-secret", "key", "token"), _FLAG),
     (("hf_", *(f"gh{kind}_" for kind in "pousr"), "github_pat_", "sk-"), _KEY),
 )
+_KEYS_END = (
+    r"(?m)^(?:[A-Za-z0-9+/=]+\n)+"
+    r"(?=-----END [A-Z ]{0,20}PRIVATE KEY-----)"
+)
 # No rule looks at a name that goes on after these, as the `tokens` of a model's every line do.
 _NAME_ENDINGS = {word: re.compile(word.encode() + rb"(?![a-z])") for word in ("key", "token")}
 _HINTS = tuple({hint for own, _ in _BUILT_IN for hint in own} - _NAME_ENDINGS.keys())
@@ -89,6 +93,10 @@ class Redactor:
         self._built_in = [(hint, re.compile(regex)) for own, regex in rules for hint in own]
         self._secret_name = re.compile(rf"(?i)(?:{_SECRET_NAME})$" if built_in else "(?!)")
         self._pattern = pattern
+
+    @property
+    def has_pattern(self) -> bool:
+        return bool(self._pattern)
 
     def text(self, text: str) -> str:
         return self._by_pattern(_by_rules(text, self._built_in))
@@ -104,6 +112,13 @@ class Redactor:
         rest = "\n".join(MASK if self._gives_up(line) else line for line in lines)
         masked = self._by_pattern(rest)
         return f"{MASK}\n" if masked == MASK and text.endswith("\n") else masked
+
+    def excerpt(self, lines: list[str]) -> list[str]:
+        """For a few lines that may begin in the middle of a private key."""
+        text = self.lines("\n".join(lines))
+        if self._built_in:
+            text = re.sub(_KEYS_END, f"{MASK}\n", text)
+        return text.split("\n") if text else []
 
     def value(self, value: Any) -> Any:
         """Masks within a JSON value, and all of what a key names as a secret."""

@@ -13,7 +13,14 @@ from logsidecar.records.patterns import GaveUp, UserPattern
 from logsidecar.records.redaction import Redactor
 
 OWN_KEY = "logsidecar"  # what the sidecar needs to read a death back
+CUT = " …"  # ends a text that was too long to quote
 _FROM_TEXT = ("place", "name", "follows")
+
+
+def before_redaction(records: Records, redactor: Redactor | None, *, has_patterns: bool) -> None:
+    for extra in records.extras.values():
+        if isinstance((fields := extra.get("fields", {})).get(OWN_KEY), dict):
+            extra["fields"] = _screened(fields, redactor, has_patterns=has_patterns)
 
 
 def as_notices(records: Records, excluded: Globs | None, dropped: UserPattern | None) -> None:
@@ -28,21 +35,33 @@ def as_notices(records: Records, excluded: Globs | None, dropped: UserPattern | 
 def as_upload(data: bytes, excluded: Globs | None, redactor: Redactor | None) -> bytes:
     """Value by value, as a user's pattern would not match through JSON's escapes."""
     lines = data.decode(errors="replace").split("\n")
+    has_patterns = bool(redactor and redactor.has_pattern)
     deaths = (
-        _withheld(e, excluded, None)
+        _withheld(_screened(e, redactor, has_patterns=has_patterns), excluded, None)
         for e in json_lines.load_objects(dict(enumerate(lines[:-1]))).values()
     )
     return b"".join(dumps(redactor.value(each) if redactor else each) + b"\n" for each in deaths)
 
 
+def _screened(
+    death: dict[str, Any], redactor: Redactor | None, *, has_patterns: bool
+) -> dict[str, Any]:
+    """A secret may span lines, and a user's pattern cannot judge a text that was cut."""
+    own, lines = death.get(OWN_KEY, {}), list(map(str, death.get("last_lines") or ()))
+    if has_patterns:
+        lines = [line for line in lines if not line.endswith(CUT)]
+        said = own.get("headline"), own.get("first_line"), death.get("place")
+        own = own | {"is_cut": True} if any(str(e).endswith(CUT) for e in said) else own
+    return death | {"last_lines": redactor.excerpt(lines) if redactor else lines, OWN_KEY: own}
+
+
 def _withheld(
     death: dict[str, Any], excluded: Globs | None, dropped: UserPattern | None
 ) -> dict[str, Any]:
-    own = death.get(OWN_KEY, {})
-    said = own.get("headline"), own.get("first_line")
-    if (excluded and any(map(excluded.match, _files(death)))) or any(
-        _holds(dropped, each) for each in said
-    ):
+    own = dict(death.get(OWN_KEY, {}))
+    said = own.get("headline"), own.get("first_line"), *map(death.get, ("message", *_FROM_TEXT))
+    is_excluded = excluded and any(map(excluded.match, _files(death)))
+    if own.pop("is_cut", False) or is_excluded or any(_holds(dropped, each) for each in said):
         cause = death.get("cause")
         bare: dict[str, Any] = {
             "message": f"a process died: {cause}",
