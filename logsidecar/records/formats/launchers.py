@@ -11,6 +11,7 @@ from logsidecar.records.formats.causes import Cause
 _WORDS = "|".join(causes.SIGNAL_WORDS)
 _NUMBER = r"\d{1,9}"
 _CANCELLED = rf"\*\*\* (?:JOB|STEP) (?P<name>{_NUMBER})\S{{0,20}} ON \S+ CANCELLED AT \S+ DUE TO "
+_EVERYDAY_WORDS = ("Killed", "Aborted")
 _MAX_TASKS = 1024
 _SHELLS_SIGNALS = range(129, 144)
 
@@ -173,7 +174,8 @@ def _ends(report: Report, groups: dict[str, str]) -> Iterator[End]:
     who |= {key: int(groups[key]) for key in ("pid", "rank", "local_rank") if key in groups}
     if report.launcher == "SLURM":
         who["name"] = f"job {who['name']}"
-    is_certain = report.launcher != "the shell" or "pid" in groups or "core" in groups
+    is_bare = report.launcher == "the shell" and not groups.keys() & {"pid", "core"}
+    is_certain = not (is_bare and groups["words"] in _EVERYDAY_WORDS)
     for rank in _ranks(groups["ranks"]) if "ranks" in groups else (None,):
         named = who if rank is None else who | {"rank": rank}
         yield End(report.launcher, cause, summary, named, is_certain)
