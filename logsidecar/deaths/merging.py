@@ -41,8 +41,9 @@ def causes_agree(one: Death, other: Death) -> bool:
     if weaker.weight == Weight.ENDED or weaker.cause == stronger.cause:
         return True
     # One that has begun to die of an exception may still be stopped by its launcher.
-    is_stopped = "SIGTERM" in weaker.headline and stronger.weight == Weight.OWN_WORDS
-    return is_stopped or stronger.cause in _MAY_MEAN.get(weaker.cause, ())
+    if "SIGTERM" in weaker.headline:
+        return stronger.weight == Weight.OWN_WORDS
+    return stronger.cause in _MAY_MEAN.get(weaker.cause, ())
 
 
 def are_near(one: Death, other: Death, before_ns: int, after_ns: int) -> bool:

@@ -1,9 +1,10 @@
 """The deaths in a passage of output, which may be one process's or a launcher's and its ranks'."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Hashable, Sequence
 
-from logsidecar.deaths import last_words, merging
+from logsidecar.deaths import floods, last_words, merging
 from logsidecar.deaths.last_words import NEAR_S, Who, Words, who_wrote
 from logsidecar.deaths.model import Blame, Death, Weight, writer_fields
 from logsidecar.deaths.passages import Said
@@ -17,6 +18,7 @@ _LINES_AT_EXIT = 10
 _OTHER_RANKS_LINES = 200
 _MESSAGE_LINES = 30
 _MAX_RECORDS, _MAX_DEATHS = 6000, 1100  # the last ones of a passage, should it be a flood
+_MAX_REPORTS = 3 * _MAX_DEATHS  # of each launcher and cause
 _LOOKED_BACK = 100  # records, for a writer's last lines
 _OF_CHILDREN_TOO = ("session", "submission_id", "host")
 _TORCHRUNS_FILE = re.compile(r"(?:^|/)attempt_\d+/(\d{1,6})/std(?:out|err)\.log$")
@@ -30,7 +32,7 @@ class Output:
         self._reporting: set[int] = set()  # the records that are a launcher's
         self._message_lines: dict[object, int] = {}  # by mark: how many more an exception may have
         self._stopping_since = -_MAX_RECORDS
-        self._reports_left = 3 * _MAX_DEATHS
+        self._reports: Counter[Hashable] = Counter()
         for index, each in enumerate(said):
             self._take(index, each, self._writers[index])
         ranks = {who.get("rank", who.get("local_rank")) for who in self._writers}
@@ -42,8 +44,13 @@ class Output:
             self._stopping_since = index if "srun" in said.text else self._stopping_since
             return
         message_lines = self._message_lines.pop(mark_of(who), 0)
-        ends = list(launchers.ends_in(said.text)) if self._reports_left > 0 else []
-        for end in ends:
+        ends = []
+        for end in launchers.ends_in(said.text):
+            ends.append(end)
+            self._reporting.add(index)
+            self._reports[sort := (end.launcher, end.cause, "SIGTERM" in end.summary)] += 1
+            if self._reports[sort] > _MAX_REPORTS:
+                break
             self._report(index, end)
         is_summary = any(end.launcher == "torchrun's summary" for end in ends)
         if said.level in ("error", "fatal") and (is_summary or not ends):
@@ -76,8 +83,6 @@ class Output:
             suspects.add(Suspect(fresh.who, index, mark_of(who), fresh, is_launcher=is_launcher))
 
     def _report(self, index: int, end: launchers.End) -> None:
-        self._reporting.add(index)
-        self._reports_left -= 1
         is_stopped = index - self._stopping_since < _OTHER_RANKS_LINES
         report, who = _death_of(end, self._said[index], is_stopped=is_stopped), end.who
         same = self._suspects.that_may_be(who)
@@ -115,7 +120,8 @@ class Output:
 
     def deaths(self, *, has_ended: bool, report: Death | None = None) -> list[Death]:
         """`has_ended`: its writer wrote no more after the passage. `report` says how it ended."""
-        own, suspects = self._own(report) if has_ended else None, self._suspects.all[-_MAX_DEATHS:]
+        own = self._own(report) if has_ended else None
+        suspects = floods.thinned(self._suspects.all, _MAX_DEATHS, _sort_of)
         # A status that the last words do not fit shows that they were outlived.
         last = (s for s in suspects if has_ended and (s.who or not report))
         ended = [s for s in last if self._looks_dead(s) and not self._suspects.lines_since(s)]
@@ -157,8 +163,7 @@ class Output:
 
     def _death(self, suspect: Suspect) -> Death:
         said = self._said[suspect.index]
-        spoken = [suspect.words.death()] if suspect.words else []
-        death, *others = [*spoken, *suspect.reports.values()]
+        death, *others = _accounts(suspect)
         for other in others:
             merging.absorb(death, other)
         known = writer_fields(said.fields)
@@ -188,6 +193,14 @@ class Output:
         if any(said[at].level not in ("error", "fatal") for at in marked):
             theirs = marked
         return last_words.last_lines(said[at] for at in theirs[-2 * last_words.LAST_LINES :])
+
+
+def _accounts(suspect: Suspect) -> list[Death]:
+    return [*([suspect.words.death()] if suspect.words else []), *suspect.reports.values()]
+
+
+def _sort_of(suspect: Suspect) -> Hashable:
+    return tuple(map(floods.sort_of, _accounts(suspect)))
 
 
 def _error_of(suspect: Suspect) -> tuple[object, ...] | None:

@@ -13,7 +13,7 @@ from functools import partial
 from itertools import islice
 
 from logsidecar.concurrency import Threads
-from logsidecar.deaths import blaming, exits
+from logsidecar.deaths import blaming, exits, floods
 from logsidecar.deaths.finder import Finder, Kind, has_hints, kind_of
 from logsidecar.deaths.merging import Known
 from logsidecar.deaths.model import Death
@@ -156,13 +156,14 @@ class DeathWatch:
         return stop < goal
 
     async def _find(self, search: Callable[[], Iterable[Death]], since_ns: int) -> None:
-        room, found = max(_MAX_DEATHS - len(self._found) - len(self._untold), 0), list[Death]()
+        room, found = max(_MAX_DEATHS - len(self._untold), 0), list(self._found)
 
         def work() -> None:
-            found.extend(islice((e for e in search() if e.written_ns >= since_ns), room + 1))
+            found.extend(islice((e for e in search() if e.written_ns >= since_ns), 2 * _MAX_DEATHS))
 
         await self._thread.run(self._timed, work)
-        self._found |= dict.fromkeys(found[:room], 0)
+        kept = reversed(floods.thinned(found[::-1], room, floods.sort_of))
+        self._found = {each: self._found.get(each, 0) for each in kept}
         if len(found) > room:
             message = "deaths come too fast to tell of each; `logsidecar why` finds the rest"
             self._warnings.warn("too many", message)

@@ -4,7 +4,7 @@ import logging
 import sys
 from collections.abc import Iterator, Sequence
 
-from logsidecar.deaths import blaming, exits, told
+from logsidecar.deaths import blaming, exits, floods, told
 from logsidecar.deaths.finder import END_BYTES, Finder, Kind, kind_of, may_be_last_words
 from logsidecar.deaths.merging import Known
 from logsidecar.deaths.model import Dating, Death
@@ -24,6 +24,7 @@ logger = logging.getLogger(__name__)
 # Shared out among the files of a kind, each of which is searched from its end.
 SEARCHED_BYTES = 128 * MIB
 MAX_DEATHS = 1000  # of each source, the latest
+_MAX_FOUND = 5 * MAX_DEATHS  # among which those are chosen
 _FRAMES = 8  # one file is read at a time
 _LEADS_BY_NS = 3600 * NS_PER_S
 
@@ -83,10 +84,11 @@ class Finding:
         found = Known()
         for death in filter(self._is_in_time, deaths):
             found.add(death)
-            if len(found.deaths) > 2 * MAX_DEATHS:
+            if len(found.deaths) > _MAX_FOUND:
                 break
         self._is_partial |= len(found.deaths) > MAX_DEATHS
-        latest = set(sorted(found.deaths, key=lambda each: each.time_ns)[-MAX_DEATHS:])
+        by_time = sorted(found.deaths, key=lambda each: each.time_ns)
+        latest = set(floods.thinned(by_time, MAX_DEATHS, floods.sort_of))
         return [each for each in found.deaths if each in latest]
 
     def _is_in_time(self, death: Death) -> bool:
