@@ -90,10 +90,12 @@ class DeathWatch:
     async def _round(self, *, is_last: bool) -> None:
         async with self._busy:
             now_ns = time.time_ns()
-            await self._read_exits()
+            with self._guarded(lambda: None):
+                await self._read_exits()
             await self._look_at_changes(is_last=is_last)
             if self._found:
-                await self._thread.run(self._timed, self._explain)
+                with self._guarded(lambda: None):
+                    await self._thread.run(self._timed, self._explain)
             if self._untold and (is_last or self._may_tell()):
                 await self._tell()
             self._note_progress(now_ns)
@@ -226,6 +228,7 @@ class DeathWatch:
                 with self._guarded(partial(self._found.__setitem__, death, tries[death] + 1)):
                     whole = self._finder.explain(death)
             self._untold += (each for each in whole if self._known.add(each) is each)
-        blaming.find_leaders(self._untold, self._known.deaths)
-        for death in list(self._known.deaths)[:-_MAX_DEATHS]:
+        among = list(self._known.deaths)
+        for death in among[:-_MAX_DEATHS]:
             self._known.remove(death)
+        blaming.find_leaders(self._untold, among)
