@@ -236,10 +236,10 @@ TRACES = (
         "torchrun",
         (),
         {
-            "torchrun exception.": ((r"={20,}$", "torchrun"), *_AFTER_EXCEPTION),
+            "torchrun exception.": ((r"={20,} *$", "torchrun"), *_AFTER_EXCEPTION),
             "torchrun": (
-                (r"={20,}$", "end"),
-                (r"\S.* FAILED$|-{20,}$|Failures:|Root Cause|\[\d+\]:$|\s|$", "torchrun"),
+                (r"={20,} *$", "end"),
+                (r"\S.* FAILED *$|-{20,} *$|Failures:|Root Cause|\[\d+\]: *$|\s|$", "torchrun"),
             ),
         },
         cause=(
