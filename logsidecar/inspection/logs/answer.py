@@ -35,15 +35,18 @@ class Form:
     follow: bool = False
     export: Path | None = None
 
+    @property
+    def of_files(self) -> bool:
+        return bool(self.raw or self.export or self.top)
+
 
 class Answer:
     def __init__(
         self, settings: Settings, place: Place, query: Query, form: Form, terminal: Terminal
     ) -> None:
         self._shown = top.SHOWN if query.tail is None else query.tail
-        query = with_ties(
-            settings, place, dataclasses.replace(query, tail=None) if form.top else query
-        )
+        query = dataclasses.replace(query, tail=None) if form.top else query
+        query = with_ties(settings, place, query, of_files=form.of_files)
         self._settings = settings
         self._place = place
         self._query = query
@@ -66,9 +69,10 @@ class Answer:
 
     def _wants(self, reader: Reader) -> bool:
         """The sidecar's records of deaths are no file that anyone wrote."""
-        of_files = self._form.raw or self._form.export or self._form.top
-        is_unasked = of_files and is_deaths_file(reader.stream.file) and not self._query.patterns
-        return not is_unasked and self._scanner.filter.wants(reader)
+        is_hidden = self._form.of_files and is_deaths_file(reader.stream.file)
+        if is_hidden and not any("deaths" in each.lower() for each in self._query.patterns):
+            return False
+        return self._scanner.filter.wants(reader)
 
     def _hint(self, query: Query) -> None:
         for hint in hints(self._settings, query, self._place.readers(), self._place.where):

@@ -1,6 +1,7 @@
 """Widens a query to what Ray keeps under another name."""
 
 import dataclasses
+import re
 from collections.abc import Iterator
 
 from logsidecar import ray
@@ -12,14 +13,15 @@ from logsidecar.records.fields import stream_fields
 from logsidecar.settings import Settings
 from logsidecar.streams import Reader
 
+# The word asks for the process. A file's name or a glob asks for files.
+_CONTROLLER = re.compile(r"(?i)(?:.*/|)controller_?")
 
-def with_ties(settings: Settings, place: Place, query: Query) -> Query:
+
+def with_ties(settings: Settings, place: Place, query: Query, *, of_files: bool = False) -> Query:
     """As things stand now. A job that has yet to connect has no job id."""
     is_latest = "latest" in query.fields.get("session", ())
-    by_name = Filter(Query(query.patterns))
-    of_controller = by_name.matches_name("serve/controller_1.log") or "controller" in "".join(
-        query.patterns
-    )
+    words = [each for each in query.patterns if _CONTROLLER.fullmatch(each)]
+    by_name, of_controller = Filter(Query(words)), bool(words) and not of_files
     if not ("job" in query.fields or is_latest or of_controller):
         return query
 
