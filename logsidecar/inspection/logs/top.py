@@ -15,10 +15,11 @@ from logsidecar.units import format_size
 
 KEPT = 10_000  # kinds of line; twice as many are held at times
 SHOWN = 10
-_COMPARED_BYTES = 300
+_COMPARED_BYTES = 300  # once its numbers are collapsed
+_COLLAPSED_BYTES = 8192
 _MAX_UNENDED_BYTES = 1 << 20
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789\r", b"000000000\n")
-_NUMBERS_AND_IDS = re.compile(rb"(?<![A-Za-z])[a-f]*+0[0a-fx.,-]*+(?![A-Za-z])|0++")
+_NUMBERS_AND_IDS = re.compile(rb"(?<![A-Za-z])-?[a-f]*+0[0a-fx.,+-]*+(?![A-Za-z])|0++")
 
 
 @dataclass(slots=True)
@@ -57,7 +58,7 @@ class Top:
         for line, count in Counter(blanked).items():
             if not line.strip():
                 continue
-            key = _NUMBERS_AND_IDS.sub(b"0", line[:_COMPARED_BYTES])
+            key = _NUMBERS_AND_IDS.sub(b"0", line[:_COLLAPSED_BYTES])[:_COMPARED_BYTES]
             if (kind := self._kinds.get(key)) is None:
                 if not originals:
                     lines = data.replace(b"\r", b"\n").split(b"\n")
