@@ -54,6 +54,8 @@ def command(flags: dict[str, str], **options: Any) -> None:
     for name, others in _CLASHES.items():
         if options[name] and (clashing := given(options, others)):
             raise click.UsageError(f"--{name} cannot be used with {clashing[0]}.")
+    if options["top"] and options["tail"] is None:
+        options["tail"] = "10"
     settings, origin, query = select(flags, options)
     if origin and "://" in origin and options["follow"]:
         raise click.UsageError("--follow needs a directory; a bucket cannot be followed.")

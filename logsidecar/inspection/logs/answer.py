@@ -44,7 +44,7 @@ class Answer:
     def __init__(
         self, settings: Settings, place: Place, query: Query, form: Form, terminal: Terminal
     ) -> None:
-        self._shown = top.SHOWN if query.tail is None else query.tail
+        self._shown = query.tail
         query = dataclasses.replace(query, tail=None) if form.top else query
         query = with_ties(settings, place, query, of_files=form.of_files)
         self._settings = settings
@@ -86,7 +86,7 @@ class Answer:
         if self._form.export:
             self._export(readers, self._form.export)
         elif self._form.top:
-            self._list_top(readers)
+            return self._list_top(readers)
         elif self._form.errors:
             self._list_errors(readers)
         elif self._form.raw and not self._query.picks_records:
@@ -134,16 +134,19 @@ class Answer:
         else:
             self._terminal.print(list(error_lines(errors, self._terminal, self._settings.timezone)))
 
-    def _list_top(self, readers: Sequence[Reader]) -> None:
+    def _list_top(self, readers: Sequence[Reader]) -> bool:
         counted = top.Top()
         for reader in readers:
             counted.count(reader, self._text_of(reader))
+        if not counted.size or self._shown == 0:
+            return bool(counted.size)
         if not (documents := counted.documents(self._shown)):
             logger.info(f"no line is repeated in {count_files(len(readers))}")
         elif self._form.json:
             self._terminal.write(b"".join(dumps(each) + b"\n" for each in documents))
         else:
             self._terminal.print(list(top.top_lines(documents, self._terminal)))
+        return True
 
     def _text_of(self, reader: Reader) -> Iterator[bytes]:
         if not reader.seekable:

@@ -14,7 +14,6 @@ from logsidecar.streams import Reader
 from logsidecar.units import format_size
 
 KEPT = 10_000  # kinds of line; twice as many are held at times
-SHOWN = 10
 _COMPARED_BYTES = 300  # once its numbers are collapsed
 _COLLAPSED_BYTES = 8192
 _MAX_UNENDED_BYTES = 1 << 20
@@ -74,8 +73,9 @@ class Top:
             self._forgotten_rank = heapq.nlargest(KEPT, (e.rank for e in self._kinds.values()))[-1]
             self._kinds = {k: e for k, e in self._kinds.items() if e.rank > self._forgotten_rank}
 
-    def documents(self, count: int) -> list[dict[str, Any]]:
+    def documents(self, count: int | None) -> list[dict[str, Any]]:
         repeated = (each for each in self._kinds.values() if each.count > 1)
+        ranked = sorted(repeated, key=lambda each: (-each.count, -each.size))
         return [
             {
                 "line": without_colours(each.line.decode(errors="replace")).strip("\ufeff"),
@@ -84,7 +84,7 @@ class Top:
                 "share": round(min(each.size / self.size, 1), 4),
                 "file": readable_name(each.reader.name),
             }
-            for each in heapq.nlargest(count, repeated, key=lambda each: (each.count, each.size))
+            for each in ranked[:count]
         ]
 
 
