@@ -193,7 +193,7 @@ def _cut(text: str, chars: int = _MAX_CHARS) -> str:
     return text[:chars].rpartition(" ")[0] + CUT
 
 
-def last_lines(said: Iterable[Said], at_most: int = LAST_LINES) -> list[str]:
+def last_lines(said: Iterable[Said]) -> list[str]:
     """Of a long record only the first line, and of an error also the last."""
     lines: list[str] = []
     for each in said:
@@ -201,7 +201,7 @@ def last_lines(said: Iterable[Said], at_most: int = LAST_LINES) -> list[str]:
             continue
         first, *rest = each.text.strip().split("\n")
         lines += [first, *rest[-1:]] if each.level in ("error", "fatal") else [first]
-    return [_cut(line) for line in lines if unprefixed(line).strip("^~ ")][-at_most:]
+    return [_cut(line) for line in lines if unprefixed(line).strip("^~ ")][-LAST_LINES:]
 
 
 def is_aftermath(said: Said) -> bool:

@@ -82,11 +82,11 @@ class Passages:
         own = dataclasses.replace(settings, parse="auto", multiline="auto", labels={})
         self._pipeline = Pipeline(own)
 
-    def read(self, reader: Reader, start: int, stop: int) -> list[Said]:
-        """The records between the first line start and the last line end of a range."""
+    def read(self, reader: Reader, start: int, stop: int, *, mid_line: bool = False) -> list[Said]:
+        """The records between the first line start, unless `mid_line`, and the last line end."""
         start, stop = max(start, reader.oldest()), min(stop, reader.end)
         context = self._pipeline.context_at(reader.head, NOTHING)
-        is_aligned = start in (0, reader.oldest()) or not reader.seekable
+        is_aligned = mid_line or start in (0, reader.oldest()) or not reader.seekable
         start -= 0 if reader.seekable else start % 2
         said: list[Said] = []
         while start < stop:

@@ -15,12 +15,13 @@ from logsidecar.inspection.status.document import BUSY_WINDOW_S, written_since
 from logsidecar.inspection.terminal import Terminal, clipped, plain, shortened, table
 from logsidecar.names import readable_name
 from logsidecar.records.fields import stream_fields
+from logsidecar.records.formats import prefixes
 from logsidecar.streams import Reader
 from logsidecar.units import KIB, NS_PER_S, format_duration, format_size
 
 _TAIL_BYTES = 16 * KIB
-_SHARED_TAIL_BYTES = 256 * KIB  # in which a rank that has fallen silent is still found
-_MAX_NAME_CHARS = 48
+_LONG_TAIL_BYTES = 256 * KIB  # in which a rank that has fallen silent is still found
+_MAX_NAME_CHARS, _MAX_LINE_CHARS = 48, 500
 
 Document = dict[str, Any]
 
@@ -56,55 +57,92 @@ def _documents(passages: Passages, readers: Sequence[Reader], now_ns: int) -> It
     fields = stream_fields(main.stream)
     if ray.has_markers(main.stream.first_path):
         fields |= ray.marker_fields(main.markers_at(main.end))
-    tails = [said for each in readers if (said := _not_blank(passages.tail(each, _TAIL_BYTES)))]
-    last = max(tails, key=lambda said: said[-1].written_ns)[-1] if tails else None
+    size = _TAIL_BYTES if fields.get("component") == "worker" else _LONG_TAIL_BYTES
+    tails = [said for each in readers if (said := _tail(passages, each, size))]
+    last = max((said[-1] for said in tails), key=lambda each: each.written_ns, default=None)
     since_ns = now_ns - BUSY_WINDOW_S * NS_PER_S
     recent = sum(written_since(each, since_ns) for each in readers if each.written_ns > since_ns)
     writer = writer_fields(fields)
     files = [readable_name(each.name) for each in readers]
-    yield _document(writer, files, recent, last, now_ns)
-    if last and any(map(_rank, tails[-1] + tails[0])) and fields.get("component") != "worker":
-        yield from _ranks(passages, readers, writer, now_ns)
+    yield _document(writer, files, recent, last, last and now_ns - last.written_ns)
+    if fields.get("component") != "worker":
+        yield from _ranks(passages, tails, writer, now_ns)
+
+
+def _tail(passages: Passages, reader: Reader, size: int) -> list[Said]:
+    if (said := _not_blank(passages.tail(reader, size))) or reader.end <= size:
+        return said
+    # A bar or a row of dots may have grown for hours, so its age is that of its end.
+    start = reader.end - _LONG_TAIL_BYTES
+    said = _not_blank(passages.read(reader, start, reader.end, mid_line=True))
+    return [each._replace(written_ns=reader.written_ns) for each in said[-1:]]
 
 
 def _not_blank(said: list[Said]) -> list[Said]:
-    return [each for each in said if each.text.strip()]
+    return [each for each in said if _unmarked(each.text)]
 
 
-def _rank(said: Said) -> tuple[str, int | str] | None:
-    who = last_words.who_wrote(said.text)
-    return next(((key, who[key]) for key in ("rank", "local_rank") if key in who), None)
+def _marks(text: str) -> str:
+    return prefixes.of_writer(prefixes.prefix_of(text))
+
+
+def _unmarked(text: str) -> str:
+    """A bar is left out only where something stands behind it."""
+    return last_words.unprefixed(text).strip() or text.removeprefix(_marks(text)).strip()
+
+
+def _line(said: Said) -> str:
+    first, *rest = _unmarked(said.text).split("\n")
+    line = rest[-1] if rest and said.level in ("error", "fatal") else first
+    return clipped(line, _MAX_LINE_CHARS)
 
 
 def _ranks(
-    passages: Passages, readers: Sequence[Reader], writer: Document, now_ns: int
+    passages: Passages, tails: list[list[Said]], writer: Document, now_ns: int
 ) -> Iterator[Document]:
     """Where a launcher marks their lines in one file. Its rate counts them all."""
-    latest: dict[int | str, Said] = {}
-    said = [each for r in readers for each in _not_blank(passages.tail(r, _SHARED_TAIL_BYTES))]
-    for each in sorted(said, key=lambda each: each.written_ns):
-        if rank := _rank(each):
-            latest[rank[1]] = each
+    lines: dict[object, list[tuple[Said, int | None]]] = defaultdict(list)
+    numbers: dict[object, int | str] = {}
+    for said in tails:
+        for each, time_ns in _dated(passages, said):
+            who = last_words.who_wrote(each.text)
+            if (number := who.get("local_rank", who.get("rank"))) is None:
+                continue
+            # torchrun marks each of a process's lines, and PyTorch adds the global rank to some.
+            outer, is_global, _ = _marks(each.text).partition("[rank")
+            key = outer if "local_rank" in who else number
+            numbers[key] = who.get("rank", number) if is_global else numbers.get(key, number)
+            lines[key].append((each, time_ns))
     writer = {key: value for key, value in writer.items() if key != "pid"}
-    for number, last in latest.items() if len(latest) > 1 else ():
-        own = (e for e in said if (_rank(e) or ("", ""))[1] == number)
-        recent = sum(
-            len(e.text) + 1 for e in own if now_ns - e.written_ns < BUSY_WINDOW_S * NS_PER_S
-        )
-        yield _document(writer | {"rank": number}, [last.evidence.file], recent, last, now_ns)
+    since_ns = now_ns - BUSY_WINDOW_S * NS_PER_S
+    for process, own in lines.items() if len(lines) > 1 else ():
+        last, time_ns = max(reversed(own), key=lambda each: each[0].written_ns)
+        recent = sum(len(e.text) + 1 for e, at in own if (at or e.written_ns) > since_ns)
+        ranked = writer | {"rank": numbers[process]}
+        yield _document(ranked, [last.evidence.file], recent, last, time_ns and now_ns - time_ns)
+
+
+def _dated(passages: Passages, said: list[Said]) -> Iterator[tuple[Said, int | None]]:
+    """Without a sidecar, a file's own time is that of its last line alone."""
+    reader = said[-1].reader
+    skew_ns = 0 if reader.seen else passages.skew_ns(reader)
+    for each in said:
+        if reader.seen or each is said[-1]:
+            yield each, each.written_ns
+        else:
+            yield each, each.time_ns + skew_ns if each.dating else None
 
 
 def _document(
-    writer: Document, files: list[str], recent: int, last: Said | None, now_ns: int
+    writer: Document, files: list[str], recent: int, last: Said | None, age_ns: int | None
 ) -> Document:
     return {
         "writer": name_of(writer, files[0]),
         **writer,
         "files": files,
         "bytes_per_second": round(recent / BUSY_WINDOW_S, 1),
-        "last_line": last
-        and last_words.unprefixed("".join(last_words.last_lines([last], at_most=1))),
-        "last_line_seconds_ago": last and round(max(now_ns - last.written_ns, 0) / NS_PER_S, 1),
+        "last_line": last and _line(last),
+        "last_line_seconds_ago": None if age_ns is None else round(max(age_ns, 0) / NS_PER_S, 1),
     }
 
 
@@ -127,11 +165,11 @@ def worker_lines(status: Document, terminal: Terminal) -> list[str]:
 
 def _row(each: Document) -> tuple[str, ...]:
     name = each["writer"] + (f" rank {each['rank']}" if "rank" in each else "")
-    silent_s = each["last_line_seconds_ago"]
+    silent_s, unknown = each["last_line_seconds_ago"], "?" if each["last_line"] else ""
     return (
         shortened(plain(name), _MAX_NAME_CHARS),
         str(each.get("pid", "")),
         plain(each.get("job_id", "")),
         f"{format_size(each['bytes_per_second'])}/s",
-        "" if silent_s is None else format_duration(silent_s),
+        unknown if silent_s is None else format_duration(silent_s),
     )
