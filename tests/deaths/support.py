@@ -24,6 +24,17 @@ TIMEOUT = """\
 terminate called after throwing an instance of 'c10::DistBackendError'
   what():  [Rank {rank}] Watchdog caught collective operation timeout: Timeout(ms)=600000)
 """
+_STOPPED = "".join(
+    f"srun: error: n{n}: tasks {8 * n}-{8 * n + 7}: Terminated\n" for n in range(512)
+)
+_NO_MEMORY = (
+    "slurmstepd: error: Detected 1 oom_kill event in StepId=1.0. Some have been killed.\n"
+    "srun: error: n512: task 4096: Out Of Memory\n"
+)
+STOPPED_RANKS = {
+    "the cause first": _NO_MEMORY + _STOPPED,
+    "the cause last": _STOPPED + _NO_MEMORY,
+}
 
 
 def traceback(exception, outermost="<module>"):

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from logsidecar.records.formats import causes, launchers
-from tests.deaths.support import SEGFAULT, TIMEOUT, brief, traceback, why
+from tests.deaths.support import SEGFAULT, STOPPED_RANKS, TIMEOUT, brief, traceback, why
 from tests.inspection.support import on_a_terminal, output
 from tests.support.sidecar import LOGSIDECAR, cli, environment
 
@@ -132,6 +132,24 @@ def test_slurm(found, story):
     assert found("epoch 7\n" + text, "rank", "follower") == expected
 
 
+@pytest.mark.parametrize("story", STOPPED_RANKS)
+def test_the_cause_is_found_among_thousands_of_stopped_ranks(found, story):
+    deaths = found(STOPPED_RANKS[story], "rank")
+    assert [each for each in deaths if each[0] != "killed"] == [("out_of_memory", 4096)]
+    assert len(deaths) == 1000
+
+
+@pytest.mark.parametrize(
+    ("words", "cause"),
+    [
+        *(("Segmentation fault", "segfault"), ("Bus error", "segfault")),
+        *(("Illegal instruction", "abort"), ("Floating point exception", "abort")),
+    ],
+)
+def test_dash_names_only_the_signal(found, words, cause):
+    assert found(f"{words}\nrestarting\n" * 3) == [(cause,)] * 3
+
+
 def test_sruns_report_joins_the_tasks_own_file(logs):
     (logs / "task-n3-77.err").write_text(SEGFAULT.format(at=int(time.time())))
     (logs / "slurm-1.out").write_text(SLURM["a segfault at shutdown"][0])
@@ -212,6 +230,7 @@ def test_a_container_that_keeps_restarting(found, logs, crash):
         lambda text: text.encode("utf-8-sig"),
         lambda text: text.encode("utf-16"),
         lambda text: text.rstrip().encode(),
+        lambda text: text.replace("\n", "  \n").encode(),
     ],
 )
 @pytest.mark.parametrize("name", ["kill.log", "raise.log"])

@@ -279,3 +279,17 @@ def test_the_controllers_crash_is_among_its_logs(node, logs):
     assert (found.count(line), "not this" in found) == (1, False)
     assert "Segmentation fault" in output("logs", logs, "controller", "--errors")
     assert json.loads(output("why", logs, "controller", "--json"))["pid"] == 7
+
+
+def test_a_name_a_glob_and_whole_files_are_not_widened(node, logs, tmp_path):
+    line = f"INFO {node.stamp(1)} controller 7 -- Adding 1 replica"
+    node.write("serve/controller_7.log", f"{line}\n" * 2)
+    node.worker(7, "ServeController", err=f"{line}\n{line}\n{SEGFAULT.format(at=1)}")
+    for pattern in ("controller_7.log", "controller_7", "*.log", "*controller*", "serve/"):
+        assert messages(logs, pattern) == [line] * 2
+    assert json.loads(output("logs", logs, "controller", "--top", "--json"))["count"] == 2
+    output("logs", logs, "controller", "--export", tmp_path / "out")
+    assert [each.name for each in tmp_path.glob("out/**/*.*")] == ["controller_7.log"]
+    archive(logs)
+    for pattern in ("controller", "*.log", ".log"):
+        assert output("logs", logs, pattern, "--raw") == f"{line}\n" * 2

@@ -2,15 +2,19 @@
 
 import json
 import shutil
+import sys
 import time
 import urllib.request
 
 import pytest
 
-from tests.deaths.support import SEGFAULT, Node, brief, told, traceback, why
-from tests.inspection.support import append, output, raw, records, status_of
+from logsidecar.records.redaction import redactor
+from logsidecar.records.told_deaths import as_upload
+from logsidecar.settings import load_settings
+from tests.deaths.support import SEGFAULT, STOPPED_RANKS, Node, brief, told, traceback, why
+from tests.inspection.support import append, output, raw, records, stamped, status_of
 from tests.support.ports import free_ports
-from tests.support.sidecar import cli, messages, read_ndjson, wait_for
+from tests.support.sidecar import cli, environment, messages, read_ndjson, wait_for
 
 
 @pytest.fixture
@@ -128,6 +132,74 @@ def test_a_dropped_crash_is_told_without_its_text(logs, sink):
     assert "private" not in sink.read_text()
 
 
+@pytest.mark.parametrize("drop", [r"private\.py", "^private .pid", "exception|private"])
+def test_drop_withholds_the_text_but_not_the_death(logs, sink, drop):
+    (logs / "a.log").write_text(
+        "(private pid=7) ".join(["", *traceback("KeyError: 1").splitlines(True)]).replace(
+            "main.py", "private.py"
+        )
+    )
+    [death] = once(logs, sink, sink__drop=drop)
+    assert (death["cause"], "private" in json.dumps(death)) == ("exception", False)
+
+
+def pem(lines):
+    body = f"{'hunter2+' * 8}\n" * lines
+    return f"-----BEGIN RSA PRIVATE KEY-----\n{body}hunter2=\n-----END RSA PRIVATE KEY-----\n"
+
+
+PASSWORD = 'pw is "hunter2 two three four five six" ok'
+SECRETS = {
+    "a short key": (pem(1), "KeyError: 1", {"sink__redact": True}),
+    "a key that begins earlier": (pem(25), "KeyError: 1", {"sink__redact": True}),
+    "a pattern over two lines": (
+        "pw:\nhunter2\n",
+        "KeyError: 1",
+        {"sink__redact_pattern": r"pw:\n\w+"},
+    ),
+    "a cut line": (
+        f"{'x ' * 240}{PASSWORD}\n",
+        "KeyError: 1",
+        {"sink__redact_pattern": 'pw is "[^"]*"'},
+    ),
+    "a cut summary": (
+        "",
+        f"KeyError: {'x ' * 485}{PASSWORD}",
+        {"sink__redact_pattern": 'pw is "[^"]*"'},
+    ),
+}
+
+
+@pytest.mark.parametrize("secret", SECRETS)
+def test_a_secret_that_a_death_quotes_in_pieces(logs, sink, secret):
+    said, error, options = SECRETS[secret]
+    (logs / "a.log").write_text(stamped(1, "key") + said + stamped(2, "go") + traceback(error))
+    [death] = once(logs, sink, multiline=r"^\d{4}-", **options)
+    [chosen] = load_settings(environment(sink=sink.as_uri(), **options), {}).sinks
+    uploaded = as_upload(raw(logs, "deaths"), None, redactor(chosen))
+    assert ("hunter2" in json.dumps(death), b"hunter2" in uploaded) == (False, False)
+    assert said == "" or death["last_lines"][-1].endswith("go")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        f"hunter2 {'x ' * 300}PRIVATE\n" + traceback("KeyError: 1"),
+        traceback(f"KeyError: hunter2 {'x ' * 600}PRIVATE"),
+    ],
+    ids=["line", "summary"],
+)
+def test_drop_may_match_what_was_cut_off(logs, sink, text):
+    (logs / "a.log").write_text(text)
+    assert brief(once(logs, sink, sink__drop="PRIVATE")) == [("exception",)]
+    assert "hunter2" not in sink.read_text()
+
+
+def test_a_summary_as_long_as_cudas_is_not_withheld(logs, sink):
+    (logs / "a.log").write_text(traceback(error := f"KeyError: {'x ' * 400}end"))
+    assert brief(once(logs, sink, sink__drop="PRIVATE"), "summary") == [("exception", error)]
+
+
 def test_a_bucket_gets_no_more_of_a_death_than_of_its_file(logs, bucket):
     (logs / "a.log").write_text('{ "key": "hunter2"\n' + traceback("KeyError: 1"))
     (logs / "b.log").write_text("hunter2\n" + traceback("OSError: hunter2"))
@@ -139,7 +211,52 @@ def test_a_bucket_gets_no_more_of_a_death_than_of_its_file(logs, bucket):
     ]
 
 
-def test_a_flood_of_crashes_holds_up_no_line(logs, sink, sidecars):
+def patched(code):
+    return (
+        sys.executable,
+        "-c",
+        f"import runpy\n{code}\nrunpy.run_module('logsidecar', {{}}, '__main__')",
+    )
+
+
+def test_a_search_that_takes_long_holds_up_no_line(logs, sink, sidecars, tmp_path):
+    code = f"""
+import pathlib, time
+from logsidecar.deaths.finder import Finder
+def search(*_):
+    (flag := pathlib.Path({str(flag := tmp_path / "searching")!r})).touch()
+    while flag.exists():
+        time.sleep(0.01)
+    return ()
+Finder.search = search
+"""
+    sidecars.start(logs, sink=sink.as_uri(), program=patched(code)).ready()
+    append(logs / "a.log", SEGFAULT.format(at=1))
+    wait_for(flag.exists)
+    append(logs / "b.log", "meanwhile\n")
+    wait_for(lambda: "meanwhile" in messages(sink))
+
+
+@pytest.mark.parametrize("step", ["merging.Known.add", "blaming.find_leaders", "exits.read_exits"])
+def test_a_bug_in_the_search_does_not_end_the_sidecar(logs, sink, sidecars, step):
+    code = f"from logsidecar.deaths import blaming, exits, merging\n{step} = lambda *_: 1 / 0"
+    cli("run", logs, "--", "sh", "-c", "echo last; exit 3", deaths=False)
+    append(logs / "a.log", SEGFAULT.format(at=1))
+    sidecar = sidecars.start(logs, sink=sink.as_uri(), program=patched(code)).ready()
+    wait_for(lambda: "ZeroDivisionError" in sidecar.stderr)
+    append(logs / "b.log", "afterwards\n")
+    assert sidecar.stop() == 0
+    assert "afterwards" in messages(sink)
+
+
+@pytest.mark.parametrize("story", STOPPED_RANKS)
+def test_the_cause_is_told_among_thousands_of_stopped_ranks(logs, sink, story):
+    (logs / "slurm-1.out").write_text(STOPPED_RANKS[story])
+    deaths = brief(once(logs, sink), "rank")
+    assert [each for each in deaths if each[0] != "killed"] == [("out_of_memory", 4096)]
+
+
+def test_a_flood_of_crashes_loses_no_line_and_is_cut_short(logs, sink, sidecars):
     sidecar = sidecars.start(logs, sink=sink.as_uri(), drain_timeout="60s").ready()
     lines = [f"F0301 14:30:05.120345 61 a.cc:8] Check failed: {n % 2}" for n in range(19_000)]
     append(logs / "a.log", "\n".join(lines) + "\n")
