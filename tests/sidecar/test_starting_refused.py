@@ -73,9 +73,7 @@ def test_a_batch_that_is_half_through_is_finished_with_its_filters(run, logs, re
     assert not any("hunter2" in each or "secret" in each for each in receiver.messages)
 
 
-@pytest.mark.parametrize(
-    "mistake", [{"max_files": "many"}, {"sink__timeout": "x"}, {"sink": "s:b"}]
-)
+@pytest.mark.parametrize("mistake", [{"max_files": "x"}, {"sink__timeout": "x"}, {"sink": "s:b"}])
 def test_a_bucket_then_gets_even_the_bytes_that_give_no_record(bucket, logs, tmp_path, mistake):
     def run_once(**settings):
         named = {f"LOGSIDECAR_{name.upper()}": value for name, value in settings.items()}
