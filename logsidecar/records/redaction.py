@@ -113,12 +113,13 @@ class Redactor:
         masked = self._by_pattern(rest)
         return f"{MASK}\n" if masked == MASK and text.endswith("\n") else masked
 
-    def excerpt(self, lines: list[str]) -> list[str]:
-        """For a few lines that may begin in the middle of a private key."""
+    def safe_apart(self, lines: list[str]) -> list[str]:
+        """Those of some lines that hold no part of a longer secret, which may begin before them."""
         text = self.lines("\n".join(lines))
         if self._built_in:
             text = re.sub(_KEYS_END, f"{MASK}\n", text)
-        return text.split("\n") if text else []
+        together = set(text.split("\n"))
+        return [line for line in lines if self.text(line) in together]
 
     def value(self, value: Any) -> Any:
         """Masks within a JSON value, and all of what a key names as a secret."""

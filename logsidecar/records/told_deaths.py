@@ -13,7 +13,7 @@ from logsidecar.records.patterns import GaveUp, UserPattern
 from logsidecar.records.redaction import Redactor
 
 OWN_KEY = "logsidecar"  # what the sidecar needs to read a death back
-CUT = " …"  # ends a text that was too long to quote
+CUT = " […cut]"  # ends a text that was too long to quote
 _FROM_TEXT = ("place", "name", "follows")
 
 
@@ -48,11 +48,12 @@ def _screened(
 ) -> dict[str, Any]:
     """A secret may span lines, and a user's pattern cannot judge a text that was cut."""
     own, lines = death.get(OWN_KEY, {}), list(map(str, death.get("last_lines") or ()))
+    lines = redactor.safe_apart(lines) if redactor else lines
     if has_patterns:
         lines = [line for line in lines if not line.endswith(CUT)]
         said = own.get("headline"), own.get("first_line"), death.get("place")
         own = own | {"is_cut": True} if any(str(e).endswith(CUT) for e in said) else own
-    return death | {"last_lines": redactor.excerpt(lines) if redactor else lines, OWN_KEY: own}
+    return death | {"last_lines": lines, OWN_KEY: own}
 
 
 def _withheld(

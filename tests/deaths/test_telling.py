@@ -157,6 +157,16 @@ SECRETS = {
         "KeyError: 1",
         {"sink__redact_pattern": r"pw:\n\w+"},
     ),
+    "a pattern that takes the next line's word": (
+        "auth token:\ntoken: hunter2\n",
+        "KeyError: 1",
+        {"sink__redact_pattern": r"token:\s*\S+"},
+    ),
+    "a dropped line that a pattern reaches into": (
+        'value "open\nPRIVATE" hunter2\n',
+        "KeyError: 1",
+        {"sink__redact_pattern": '"[^"]*"', "sink__drop": "PRIVATE"},
+    ),
     "a cut line": (
         f"{'x ' * 240}{PASSWORD}\n",
         "KeyError: 1",
@@ -195,8 +205,15 @@ def test_drop_may_match_what_was_cut_off(logs, sink, text):
     assert "hunter2" not in sink.read_text()
 
 
-def test_a_summary_as_long_as_cudas_is_not_withheld(logs, sink):
-    (logs / "a.log").write_text(traceback(error := f"KeyError: {'x ' * 400}end"))
+def test_last_lines_are_masked_once(logs, sink):
+    (logs / "a.log").write_text("ssn 123 of alice\n" + traceback("KeyError: 1"))
+    [death] = once(logs, sink, sink__redact_pattern=r"[A-Z]{8}|\d{3}")
+    assert death["last_lines"] == ["ssn [REDACTED] of alice"]
+
+
+@pytest.mark.parametrize("message", [f"{'x ' * 400}end", "waiting …"], ids=["as CUDA's", "dots"])
+def test_a_summary_that_is_whole_is_not_withheld(logs, sink, message):
+    (logs / "a.log").write_text(traceback(error := f"KeyError: {message}"))
     assert brief(once(logs, sink, sink__drop="PRIVATE"), "summary") == [("exception", error)]
 
 
