@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 
-OF_A_VENDOR = r"(AWS|AZURE|GOOGLE|OTEL)_\w+"
-_FOR_SINKS = re.compile(rf"{OF_A_VENDOR}|SSL_CERT_(FILE|DIR)|(?i:(https?|all|no)_proxy)")
+VENDORS = "AWS|AZURE|GOOGLE|OTEL"
+_FOR_SINKS = re.compile(rf"({VENDORS})_\w+|SSL_CERT_(FILE|DIR)|(?i:(https?|all|no)_proxy)")
 _replaced: dict[str, str | None] = {}  # what the process was started with
 
 

@@ -21,8 +21,10 @@ _NAME = re.compile(r"[\w.-]+")
 _OPENING_QUOTE = re.compile(r"[^=]*=\s*(['\"]?)")
 FURTHER_VARIABLE = re.compile(rf"[\r\n][ \t]*(?:export +)?{PREFIX}\w+=")
 # What `>>` makes of a file whose last line has no end.
-_JOINED_LINE = re.compile(
-    rf"\S(?:export +)?{PREFIX}\w+=|[^\s,?&=](?:export +)?{environment.OF_A_VENDOR}="
+_JOINED_LINE = re.compile(rf"\S(?:export +)?{PREFIX}\w+=")
+# It would be shown in a message or a label. In a pattern, other characters stand around the name.
+_JOINED_SECRET = re.compile(
+    rf"(?<![_|^(])({environment.VENDORS})_\w{{0,40}}(KEY|SECRET|TOKEN|HEADERS|STRING)=['\"]?[\w/+]"
 )
 _FROM_AN_ESCAPE = re.compile(r"[\a\b\f\v]")
 
@@ -125,7 +127,8 @@ def _env_file(
             sources.problems.append(f"{origin} cannot be read; expected {accepted}")
             continue
         quote = opening[1] if (opening := _OPENING_QUOTE.match(original)) else ""
-        if not quote and _JOINED_LINE.search(text):
+        is_joined = _JOINED_LINE.search(text) or (_is_wanted(name) and _JOINED_SECRET.search(text))
+        if is_joined and not quote:
             accepted = "a line end between them, or quotes around one value"
             sources.problems.append(f"{origin} has two variables; expected {accepted}")
             continue

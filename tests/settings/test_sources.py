@@ -50,6 +50,19 @@ def test_an_env_file_as_people_save_it(env_file, content):
     assert settings.warnings == ()
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "JAVA_OPTS=-DAWS_SECRET_ACCESS_KEY=x",
+        r"LOGSIDECAR_SINK__REDACT_PATTERN=AWS_SESSION_TOKEN=\S+|AWS_SECRET_ACCESS_KEY=x",
+        "LOGSIDECAR_SINK__DROP=^AWS_SECRET_ACCESS_KEY=",
+        "LOGSIDECAR_LABELS=team=ml,AWS_REGION=x",
+    ],
+)
+def test_a_value_may_name_a_clouds_variable(env_file, line):
+    assert load(env_file(f"{line}\nLOGSIDECAR_MAX_FILES=7\n")).max_files == 7
+
+
 def test_single_quotes_keep_everything(env_file):
     text = r' "\bx${y} #1" '
     path = env_file(f"LOGSIDECAR_SINK__PASSWORD='{text}'\nLOGSIDECAR_SINK__DROP=\\bx\\d$\n")
@@ -67,6 +80,8 @@ def test_single_quotes_keep_everything(env_file):
         (r'LOGSIDECAR_SINK__DROP="\bhunter2"', "single quotes"),
         ("LOGSIDECAR_MAX_FILES=5LOGSIDECAR_SINK__TOKEN=hunter2", "line 3 has two variables"),
         ("LOGSIDECAR_MAX_FILES=5AWS_SECRET_ACCESS_KEY=hunter2", "line 3 has two variables"),
+        ("LOGSIDECAR_MAX_FILES=AWS_SESSION_TOKEN=hunter2", "line 3 has two variables"),
+        ("LOGSIDECAR_LABELS=a=YQ==AZURE_STORAGE_KEY=hunter2", "line 3 has two variables"),
         ("LOGSIDECAR_LABELS='a=b\nLOGSIDECAR_SINK__TOKEN=hunter2'", "further variables"),
         ("LOGSIDECAR_DIR=/a\0b", "NUL"),
         ("LOGSIDECAR_MAX_FILES=many", "line 3) is 'many'; expected a whole number"),
