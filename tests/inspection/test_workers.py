@@ -99,3 +99,9 @@ def test_without_a_sidecar_a_ranks_silence_is_by_its_stamp_or_unknown(logs):
     ages = [found[rank]["last_line_seconds_ago"] for rank in range(4)]
     assert ages[0] >= 600 > max(ages[1], ages[3])
     assert (ages[2], found[0]["bytes_per_second"]) == (None, 0)
+
+
+def test_local_ranks_of_two_nodes_are_told_apart(logs):
+    marks = [(task, rank) for task in (0, 1) for rank in (0, 1)]
+    found = workers_of(logs, "".join(f"{task}: [default{rank}]:step\n" for task, rank in marks))
+    assert sorted((each["srun_task"], each["rank"]) for each in found if "rank" in each) == marks

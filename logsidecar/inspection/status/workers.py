@@ -102,7 +102,7 @@ def _ranks(
 ) -> Iterator[Document]:
     """Where a launcher marks their lines in one file. Its rate counts them all."""
     lines: dict[object, list[tuple[Said, int | None]]] = defaultdict(list)
-    numbers: dict[object, int | str] = {}
+    names: dict[object, Document] = {}
     for said in tails:
         for each, time_ns in _dated(passages, said):
             who = last_words.who_wrote(each.text)
@@ -111,14 +111,18 @@ def _ranks(
             # torchrun marks each of a process's lines, and PyTorch adds the global rank to some.
             outer, is_global, _ = _marks(each.text).partition("[rank")
             key = outer if "local_rank" in who else number
-            numbers[key] = who.get("rank", number) if is_global else numbers.get(key, number)
+            if is_global:
+                names[key] = {"rank": who.get("rank", number)}
+            elif key not in names:  # each of srun's tasks may be a torchrun, with a rank 0
+                is_nested = "local_rank" in who and "rank" in who
+                names[key] = {"rank": number} | ({"srun_task": who["rank"]} if is_nested else {})
             lines[key].append((each, time_ns))
     writer = {key: value for key, value in writer.items() if key != "pid"}
     since_ns = now_ns - BUSY_WINDOW_S * NS_PER_S
     for process, own in lines.items() if len(lines) > 1 else ():
         last, time_ns = max(reversed(own), key=lambda each: each[0].written_ns)
         recent = sum(len(e.text) + 1 for e, at in own if (at or e.written_ns) > since_ns)
-        ranked = writer | {"rank": numbers[process]}
+        ranked = writer | names[process]
         yield _document(ranked, [last.evidence.file], recent, last, time_ns and now_ns - time_ns)
 
 
@@ -165,6 +169,7 @@ def worker_lines(status: Document, terminal: Terminal) -> list[str]:
 
 def _row(each: Document) -> tuple[str, ...]:
     name = each["writer"] + (f" rank {each['rank']}" if "rank" in each else "")
+    name += f" of task {each['srun_task']}" if "srun_task" in each else ""
     silent_s, unknown = each["last_line_seconds_ago"], "?" if each["last_line"] else ""
     return (
         shortened(plain(name), _MAX_NAME_CHARS),
