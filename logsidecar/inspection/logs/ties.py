@@ -1,7 +1,6 @@
 """Widens a query to what Ray keeps under another name."""
 
 import dataclasses
-import re
 from collections.abc import Iterator
 
 from logsidecar import ray
@@ -14,13 +13,13 @@ from logsidecar.settings import Settings
 from logsidecar.streams import Reader
 
 # The word asks for the process. A file's name or a glob asks for files.
-_CONTROLLER = re.compile(r"(?i)(?:.*/|)controller_?")
+_CONTROLLER = ("controller", "controller_")
 
 
 def with_ties(settings: Settings, place: Place, query: Query, *, of_files: bool = False) -> Query:
     """As things stand now. A job that has yet to connect has no job id."""
     is_latest = "latest" in query.fields.get("session", ())
-    words = [each for each in query.patterns if _CONTROLLER.fullmatch(each)]
+    words = [each for each in query.patterns if each.rpartition("/")[2].lower() in _CONTROLLER]
     by_name, of_controller = Filter(Query(words)), bool(words) and not of_files
     if not ("job" in query.fields or is_latest or of_controller):
         return query

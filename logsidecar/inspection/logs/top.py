@@ -18,7 +18,7 @@ _COMPARED_BYTES = 300  # once its numbers are collapsed
 _COLLAPSED_BYTES = 8192
 _MAX_UNENDED_BYTES = 1 << 20
 _DIGITS_AS_ZEROS = bytes.maketrans(b"123456789\r", b"000000000\n")
-_NUMBERS_AND_IDS = re.compile(rb"(?<![A-Za-z])-?[a-f]*+0[0a-fx.,+-]*+(?![A-Za-z])|0++")
+_NUMBERS_AND_IDS = re.compile(rb"(?<![A-Za-z])-?[a-f]*+0[0a-fx.,+-]*+(?![A-Za-z])|0[0.,+-]*+")
 
 
 @dataclass(slots=True)

@@ -64,6 +64,14 @@ def test_long_lines_of_metrics_are_one(logs):
     assert [each["count"] for each in top(logs)] == [3000]
 
 
+@pytest.mark.parametrize("end", ["", "ms"])
+def test_long_lists_of_numbers_are_one(logs, end):
+    chance = random.Random(5)
+    lists = (",".join(str(chance.randrange(999)) for _ in range(2000)) for _ in range(20))
+    (logs / "a.log").write_text("".join(f"ids={each}{end}\n" for each in lists))
+    assert [each["count"] for each in top(logs)] == [20]
+
+
 def test_tail_says_how_many(logs):
     (logs / "a.log").write_text("".join(f"{each}\n" * 2 for each in string.ascii_uppercase))
     assert (len(top(logs)), len(top(logs, "--tail", "all"))) == (10, 26)
