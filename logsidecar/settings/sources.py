@@ -24,7 +24,8 @@ FURTHER_VARIABLE = re.compile(rf"[\r\n][ \t]*(?:export +)?{PREFIX}\w+=")
 _JOINED_LINE = re.compile(rf"\S(?:export +)?{PREFIX}\w+=")
 # It would be shown in a message or a label. In a pattern, other characters stand around the name.
 _JOINED_SECRET = re.compile(
-    rf"(?<![_|^(])({environment.VENDORS})_\w{{0,40}}(KEY|SECRET|TOKEN|HEADERS|STRING)=['\"]?[\w/+]"
+    rf"(?<![_|^(])({environment.VENDORS})_\w{{0,40}}(KEY|SECRET|TOKEN|PASSWORD|HEADERS|STRING)="
+    r"""['"]?+(?!$|[\\\[(|)]|\.[*+{])"""
 )
 _FROM_AN_ESCAPE = re.compile(r"[\a\b\f\v]")
 
