@@ -115,11 +115,12 @@ class Redactor:
 
     def safe_apart(self, lines: list[str]) -> list[str]:
         """Those of some lines that hold no part of a longer secret, which may begin before them."""
-        text = self.lines("\n".join(lines))
-        if self._built_in:
-            text = re.sub(_KEYS_END, f"{MASK}\n", text)
-        together = set(text.split("\n"))
-        return [line for line in lines if self.text(line) in together]
+        text = "\n".join(lines)
+        together = set(self.lines(text).split("\n"))
+        # A key is sought in the text as it was, since the user's pattern may mask a part of it.
+        of_keys = "".join(re.findall(_KEYS_END, text)).split() if self._built_in else []
+        # A pattern with ^ or $ may match a line only when it is alone.
+        return [e for e in lines if e not in of_keys and together & {e, self.text(e)}]
 
     def value(self, value: Any) -> Any:
         """Masks within a JSON value, and all of what a key names as a secret."""

@@ -152,6 +152,11 @@ PASSWORD = 'pw is "hunter2 two three four five six" ok'
 SECRETS = {
     "a short key": (pem(1), "KeyError: 1", {"sink__redact": True}),
     "a key that begins earlier": (pem(25), "KeyError: 1", {"sink__redact": True}),
+    "a key that a pattern matches in": (
+        pem(25),
+        "KeyError: 1",
+        {"sink__redact": True, "sink__redact_pattern": "="},
+    ),
     "a pattern over two lines": (
         "pw:\nhunter2\n",
         "KeyError: 1",
@@ -205,10 +210,11 @@ def test_drop_may_match_what_was_cut_off(logs, sink, text):
     assert "hunter2" not in sink.read_text()
 
 
-def test_last_lines_are_masked_once(logs, sink):
-    (logs / "a.log").write_text("ssn 123 of alice\n" + traceback("KeyError: 1"))
-    [death] = once(logs, sink, sink__redact_pattern=r"[A-Z]{8}|\d{3}")
-    assert death["last_lines"] == ["ssn [REDACTED] of alice"]
+@pytest.mark.parametrize("pattern", [r"[A-Z]{8}|\d{3}", r"(?<=^ssn )\d+", r"\d+(?= of alice$)"])
+def test_last_lines_are_masked_once(logs, sink, pattern):
+    (logs / "a.log").write_text("start\nssn 123 of alice\nend\n" + traceback("KeyError: 1"))
+    [death] = once(logs, sink, sink__redact_pattern=pattern)
+    assert death["last_lines"] == ["start", "ssn [REDACTED] of alice", "end"]
 
 
 @pytest.mark.parametrize("message", [f"{'x ' * 400}end", "waiting …"], ids=["as CUDA's", "dots"])
