@@ -11,6 +11,7 @@ import pytest
 from logsidecar.streams import Catalog, Cursor, Fingerprint, Piece, Segment, Stream
 from logsidecar.streams.format import stream_document, stream_from_document
 from logsidecar.streams.state import database, tables
+from tests.support.stores import open_store, settings_for
 
 SINKS = ["a", "b"]
 
@@ -114,6 +115,19 @@ def test_it_is_emptied_after_a_minute_even_if_nothing_happens(grown):
     with mock.patch("time.time_ns", return_value=time.time_ns() + 61 * 10**9):
         grown.save()
     assert (entries(grown), saved_end(grown)) == (0, 10)
+
+
+def test_it_shrinks_with_a_budget_that_is_lowered_while_it_runs(logs):
+    with open_store(logs) as store:
+        catalog, stream = store.catalog, add_stream(store.catalog, "s")
+        for _ in range(200):
+            grow(catalog, stream, 10)
+            catalog.save()
+        assert entries(catalog) == 199
+        store.change_settings(settings_for(logs, disk_bytes="1MiB"))
+        grow(catalog, stream, 10)
+        catalog.save()
+        assert (entries(catalog), saved_end(catalog)) == (0, 2010)
 
 
 def test_a_cut_is_in_the_tables_where_any_release_finds_it(grown):
