@@ -14,6 +14,9 @@ from logsidecar.records.zones import ZONE, in_zone
 # The digits are checked once a minute, not in every line.
 MINUTE = r"[12]...[-/]..[-/]..[ T]..:.."
 SECOND = r"[0-5]\d"
+# In milliseconds and without a zone, as Python's logging, loguru and Ray's C++ write it.
+USUAL_STAMP = r"[12]...-..-.. ..:..:..[.,]\d\d\d"
+_USUAL_SHAPE = b"\n0000-00-00 00:00:00.000"
 _MAX_MINUTES = 10
 
 # Gives one row for each value, laid out as `Clock.stamps` takes them.
@@ -135,36 +138,28 @@ class Clock:
             for (_, minute, second, fraction, zone, _, _), time in zip(rows, written, strict=True)
         ]
 
-    def alike_stamps(self, stamps: list[str]) -> list[str] | None:
-        """Converts ISO stamps in a few passes, if only their digits differ, over few minutes."""
-        first: Stamp = _ISO.findall(f"\n{stamps[0]}")[0]
-        _, minute, _, fraction, zone, _, _ = first
-        width = len(f"\n{minute}:00{fraction and '.'}{fraction}{zone}")
+    def usual_stamps(self, stamps: list[str]) -> list[str] | None:
+        """Converts a column of USUAL_STAMP in a few passes, if all are valid, over few minutes."""
         text = "\n".join(["", *stamps]).replace(",", ".")
-        shape = digits_as_zeros(text)
-        if not (minute and text.endswith(zone) and shape == shape[:width] * len(stamps)):
+        if digits_as_zeros(text) != _USUAL_SHAPE * len(stamps):
             return None
-        if not set(text[len(f"\n{minute}:") :: width]) <= set("012345"):  # tens of seconds
+        tens_of_seconds = text[_USUAL_SHAPE.rindex(b":") + 1 :: len(_USUAL_SHAPE)]
+        if not set(tens_of_seconds) <= set("012345"):
             return None
-        # Each stamp's zone is replaced along with the next one's minute.
-        text = zone + text.removesuffix(zone)
-        padding = _PADDING[len(fraction)] if fraction else "." + _PADDING[0]
         for _ in range(_MAX_MINUTES):
             if (at := text.find("\n")) < 0:
-                return (text + padding).split("\0")[1:]
+                return (text + "000Z").split("\0")[1:]
             minute = text[at + 1 : at + 17]
-            instants = _instants(minute, zone, self._zone)
+            instants = _instants(minute, "", self._zone)
             if not instants or instants[0] != instants[1]:
                 break
-            in_utc = _minute_text(instants[0] // 60)
-            text = text.replace(f"{zone}\n{minute}:", f"{padding}\0{in_utc}")
+            # Each stamp is ended along with the change of the next one's minute.
+            text = text.replace(f"\n{minute}:", f"000Z\0{_minute_text(instants[0] // 60)}")
         return None
 
     def read(self, values: list[Any], written: list[str]) -> list[str | None]:
         """The time in each of some fields' values, if it holds one."""
         if set(map(type, values)) == {str}:
-            if alike := self.alike_stamps(values):
-                return list(alike)
             rows = _ISO.findall("\n".join(["", *values]))
             if len(rows) == len(values):
                 times = zip(self.stamps(rows, written), values, written, strict=True)

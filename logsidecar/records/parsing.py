@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from logsidecar.records import json_lines, keys
-from logsidecar.records.clock import Clock
+from logsidecar.records.clock import USUAL_STAMP, Clock
 from logsidecar.records.formats import deaths, heads, prefixes
 from logsidecar.records.formats.prefixes import prefix_of
 from logsidecar.records.levels import BY_NAME, RANKS
@@ -17,11 +17,9 @@ _HEAD = (
     rf"(?a)\n{prefixes.RUN}(?:{heads.ISO.pattern}"
     rf"|(?=(\{{(?!')| ++\{{|[\w.@]{{1,40}}+=|{heads.OTHER_THAN_ISO}))|)"
 )
-# In milliseconds and without a zone, as Python's logging, loguru and Ray's C++ write it.
-_USUAL_STAMP = r"[12]...-..-.. ..:..:..[.,]\d\d\d"
 # The commonest of those heads, at half the cost. It too matches at every line.
 _USUAL_HEAD = re.compile(
-    rf"(?a)\n(?:\[?+({_USUAL_STAMP}){heads.GAP}++([DIWECF](?= \d++ \d++\])|{heads.UPPER})\b|).*+"
+    rf"(?a)\n(?:\[?+({USUAL_STAMP}){heads.GAP}++([DIWECF](?= \d++ \d++\])|{heads.UPPER})\b|).*+"
 )
 _PAIR = re.compile(r'(?<!\S)([\w.@]++)=(?:"((?>(?:[^"\\]++|\\.)*))"?|(\S*+))')
 _LOGFMT_KEYS = keys.TIME_KEYS + keys.LEVEL_KEYS + keys.TRACE_KEYS + keys.SPAN_KEYS
@@ -74,7 +72,7 @@ def _parse_usual(records: Records, joined: str, clock: Clock) -> list[int] | Non
     rest = [] if all(stamps) else [index for index, stamp in enumerate(stamps) if not stamp]
     for index in rest:
         stamps[index] = found[0]
-    if (times := clock.alike_stamps(stamps)) is None:
+    if (times := clock.usual_stamps(stamps)) is None:
         return None
     records.times, records.levels = times, list(map(BY_NAME.get, levels))
     return rest

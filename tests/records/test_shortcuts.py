@@ -86,27 +86,21 @@ def test_a_chunk_of_json_lines(seed, monkeypatch):
     assert in_chunks(lines, file=file) == short
 
 
-@pytest.mark.parametrize("zone", ["", "Z", "+02:00", " PM", " JST", " IST", " -0300"])
-@pytest.mark.parametrize("fraction", ["", ",5", ".123", ".123456", ".123456789"])
-def test_stamps_that_are_alike(fraction, zone, monkeypatch):
-    chance, columns = random.Random(fraction + zone), []
-    for start in ("2026-07-01 10:0", "2026/07/01T10:0", "2026-11-01 01:0", "2026-02-30 10:0"):
-        stamps = [f"{start}{at // 9}:{at * 2:02}{fraction}{zone}" for at in range(30)]
+@pytest.mark.parametrize("fraction", [",500", ".123"])
+def test_a_column_of_usual_stamps(fraction):
+    chance, columns = random.Random(fraction), []
+    for start in ("2026-07-01 10:0", "2026-11-01 01:0", "2026-02-30 10:0"):
+        stamps = [f"{start}{at // 9}:{at * 2:02}{fraction}" for at in range(30)]
         columns.append(stamps)
         for at, other in itertools.product(range(len(stamps[0])), "7x\n\N{ARABIC-INDIC DIGIT ONE}"):
             row, odd = chance.choice((0, 7, -1)), stamps[:]
             odd[row] = odd[row][:at] + other + odd[row][at + 1 :]
             columns.append(odd)
-
-    def read():
-        written = ["2026-11-02T00:00:00.000000Z"] * 30
-        return [Clock(ZoneInfo("America/Los_Angeles"), {}).read(each, written) for each in columns]
-
-    taken = outcomes(monkeypatch, Clock, "alike_stamps")
-    short = read()
-    assert any(taken) == (len(fraction) < 8 and zone != " IST")
-    monkeypatch.setattr(Clock, "alike_stamps", lambda *_: None)
-    assert read() == short
+    zone, written = ZoneInfo("America/Los_Angeles"), ["2026-11-02T00:00:00.000000Z"] * 30
+    taken = [(each, times) for each in columns if (times := Clock(zone, {}).usual_stamps(each))]
+    assert len(taken) > 1
+    for column, times in taken:
+        assert Clock(zone, {}).read(column, written) == times
 
 
 @pytest.mark.parametrize("seed", SEEDS)
