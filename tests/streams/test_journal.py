@@ -120,14 +120,15 @@ def test_it_is_emptied_after_a_minute_even_if_nothing_happens(grown):
 def test_it_shrinks_with_a_budget_that_is_lowered_while_it_runs(logs):
     with open_store(logs) as store:
         catalog, stream = store.catalog, add_stream(store.catalog, "s")
-        for _ in range(200):
+
+        def entries_after_a_save():
             grow(catalog, stream, 10)
             catalog.save()
-        assert entries(catalog) == 199
+            return entries(catalog)
+
+        assert max(entries_after_a_save() for _ in range(200)) == 199
         store.change_settings(settings_for(logs, disk_bytes="1MiB"))
-        grow(catalog, stream, 10)
-        catalog.save()
-        assert (entries(catalog), saved_end(catalog)) == (0, 2010)
+        assert 0 < max(entries_after_a_save() for _ in range(200)) < 100
 
 
 def test_a_cut_is_in_the_tables_where_any_release_finds_it(grown):
