@@ -12,6 +12,7 @@ from typing import NamedTuple
 from logsidecar.boms import utf16_encoding
 from logsidecar.settings import environment, values
 from logsidecar.settings.model import PREFIX, SETTINGS, SettingsError
+from logsidecar.settings.sink_options import SINK_OPTIONS
 from logsidecar.units import MIB
 
 _MAX_BYTES = MIB  # all that a ConfigMap can hold
@@ -22,11 +23,10 @@ _OPENING_QUOTE = re.compile(r"[^=]*=\s*(['\"]?)")
 FURTHER_VARIABLE = re.compile(rf"[\r\n][ \t]*(?:export +)?{PREFIX}\w+=")
 # What `>>` makes of a file whose last line has no end.
 _JOINED_LINE = re.compile(rf"\S(?:export +)?{PREFIX}\w+=")
-# It would be shown in a message or a label. In a pattern, other characters stand around the name.
-_JOINED_SECRET = re.compile(
-    rf"(?<![_|^(])({environment.VENDORS})_\w{{0,40}}(KEY|SECRET|TOKEN|PASSWORD|HEADERS|STRING)="
-    r"""['"]?+(?!$|[\\\[(|)]|\.[*+{])"""
-)
+# It would be shown in a message or a label.
+_SECRET = rf"(?<!_)({environment.VENDORS})_\w{{0,40}}(KEY|SECRET|TOKEN|PASSWORD|HEADERS|STRING)="
+# A regular expression may seek such a name, and then has its own signs before or after it.
+_SECRET_IN_A_REGEX = rf"""(?<![|^(]){_SECRET}['"]?+(?!\.?\$?$|\??(?:[ \\\[(|)]|\.[*+{{]))"""
 _FROM_AN_ESCAPE = re.compile(r"[\a\b\f\v]")
 
 
@@ -128,7 +128,7 @@ def _env_file(
             sources.problems.append(f"{origin} cannot be read; expected {accepted}")
             continue
         quote = opening[1] if (opening := _OPENING_QUOTE.match(original)) else ""
-        is_joined = _JOINED_LINE.search(text) or (_is_wanted(name) and _JOINED_SECRET.search(text))
+        is_joined = _JOINED_LINE.search(text) or _has_a_joined_secret(name, text)
         if is_joined and not quote:
             accepted = "a line end between them, or quotes around one value"
             sources.problems.append(f"{origin} has two variables; expected {accepted}")
@@ -143,6 +143,13 @@ def _env_file(
                 sources.problems.append(str(error))
         else:
             yield name, Entry(text, origin, is_exact=bool(quote))
+
+
+def _has_a_joined_secret(name: str, text: str) -> bool:
+    own = name.upper().removeprefix(PREFIX)
+    setting = SETTINGS.get(own) or SINK_OPTIONS.get(own.partition("__")[2])
+    is_regex = setting and values.takes_a_regex(setting.parse)
+    return _is_wanted(name) and bool(re.search(_SECRET_IN_A_REGEX if is_regex else _SECRET, text))
 
 
 def _expanded(text: str, known: Mapping[str, str], origin: str) -> str:

@@ -188,9 +188,13 @@ def address(text: str) -> tuple[str, int] | None:
     return host.strip("[]"), int(port)
 
 
+def takes_a_regex(parse: Callable[[str], object]) -> bool:
+    return parse in (regex, mode_or_regex, parse_mode)
+
+
 def from_variable(text: str, parse: Callable[[str], object], *, secret: bool) -> str:
     """The value without what an env file leaves around it. A flag needs none of this."""
-    if parse in (regex, mode_or_regex, parse_mode, password):
+    if takes_a_regex(parse) or parse is password:
         return unquoted(text)
     if secret or (parse is path and os.path.lexists(clean(text))):
         return clean(text)
